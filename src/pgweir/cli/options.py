@@ -1,0 +1,46 @@
+"""Options and output that several commands share, so that they read the same everywhere."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from pgweir.stack import InputError
+from pgweir.stack.forms import Duration
+
+type Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def duration(text: str) -> float:
+    """An option's type: seconds, from text with a unit."""
+    return Duration(positive=True).parse(text)
+
+
+def format_option(*formats: str) -> Decorator:
+    choice = click.Choice(formats or ("text", "json"), case_sensitive=False)
+    return click.option("--format", "output", type=choice, default="text", show_default=True, help="Output format.")
+
+
+seed_option = click.option(
+    "--seed", type=click.IntRange(0, 2**32), default=1, show_default=True, help="The same seed gives the same run."
+)
+
+
+def show(text: str) -> None:
+    """Print text that may hold `click.style` colours; they are dropped in a pipe and under NO_COLOR."""
+    click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def show_json(record: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(record), indent=2))
+
+
+def save(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot be written: {error.strerror}", str(path)) from None
+    click.echo(f"wrote {path}", err=True)

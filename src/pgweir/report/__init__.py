@@ -1,0 +1,1 @@
+"""Renderings of the records that the jobs return."""
