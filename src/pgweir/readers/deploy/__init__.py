@@ -1,0 +1,1 @@
+"""What runs where, and how many times: Compose, Kubernetes and the containers that they start."""

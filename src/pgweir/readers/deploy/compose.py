@@ -1,0 +1,320 @@
+"""Compose projects. Each file that can be started, over its base if it needs one, is a deployment; so is each profile."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Final
+
+from msgspec import structs
+
+from pgweir.readers.deploy.model import (
+    Build,
+    Container,
+    Deployment,
+    Mount,
+    Route,
+    Workload,
+    environment_in,
+)
+from pgweir.readers.syntax import shell
+from pgweir.readers.syntax.text import Env, Text
+from pgweir.readers.syntax.yaml import Items, Map, Node, overlay
+from pgweir.readers.tree import Tree, folder_of, join, name_of
+from pgweir.stack import Basis, Origin, Value, rejected
+
+_BASES: Final = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
+_APPENDED: Final = frozenset(("volumes", "ports", "env_file", "configs", "secrets", "links"))
+_SAMPLES: Final = (".example", ".sample", ".template", ".dist", "-example", "-sample")
+_MAX_REFERENCES: Final = 10
+
+
+def looks_like(text: str) -> bool:
+    return bool(re.search(r"""^["']?(?:services|include)["']? *:""", text, re.MULTILINE))
+
+
+def deployments(tree: Tree, files: Sequence[str]) -> Iterator[Deployment]:
+    files = [file for file in files if _is_compose(tree, file)]
+    included = {path for file in files for path in _references(_document(tree, file), folder_of(file))}
+    by_folder: dict[str, list[str]] = defaultdict(list)
+    for file in files:
+        if file not in included:
+            by_folder[folder_of(file)].append(file)
+    for siblings in by_folder.values():
+        for layers in _combinations(tree, siblings):
+            yield from _Project(tree, layers).deployments()
+
+
+def _document(tree: Tree, file: str) -> Map:
+    return next(iter(tree.documents(file)), Map())
+
+
+def _services(document: Map) -> dict[str, Map]:
+    return {name: service for name, service in document.map("services").items() if isinstance(service, Map)}
+
+
+def _is_complete(service: Map) -> bool:
+    return any(key in service for key in ("image", "build", "extends"))
+
+
+def _is_compose(tree: Tree, file: str) -> bool:
+    document = _document(tree, file)
+    if "compose" in name_of(file):
+        return bool(_services(document) or document.get("include"))
+    # Other tools have `services` too, but keys beside it that Compose would refuse.
+    known = ("version", "name", "services", "networks", "volumes", "configs", "secrets", "include")
+    foreign = any(key not in known and not key.startswith("x-") for key in document)
+    return not foreign and any(map(_is_complete, _services(document).values()))
+
+
+def _includes(document: Map) -> list[Text]:
+    return [*document.texts("include"), *(path for entry in document.maps("include") for path in entry.texts("path"))]
+
+
+def _references(document: Map, folder: str) -> Iterator[str]:
+    yield from (join(folder, path.value) for path in _includes(document))
+    for service in _services(document).values():
+        if (file := service.word("extends", "file")) and name_of(file) not in _BASES:
+            yield join(folder, file)
+
+
+def _combinations(tree: Tree, siblings: list[str]) -> Iterator[list[str]]:
+    base = next((file for name in _BASES for file in siblings if name_of(file) == name), None)
+    base = base or next((file for file in siblings if re.search(r"\b(?:base|common)\b", name_of(file))), None)
+    if len(siblings) > 1 and tree.named.issuperset(siblings) and base and len({*map(environment_in, siblings)}) < 3:
+        yield [base, *(file for file in siblings if file != base)]  # As if each had been given with -f.
+        return
+    overrides = [file for file in siblings if base and ".override." in name_of(file)][:1]
+    if base:
+        yield [base, *overrides]
+    for file in siblings:
+        if file != base and file not in overrides:
+            yield [base, file] if base and _builds_on(tree, file, base) else [file]
+
+
+def _builds_on(tree: Tree, file: str, base: str) -> bool:
+    own, under = _services(_document(tree, file)), _services(_document(tree, base))
+    needed = {name for service in own.values() for name in _dependencies(service)}
+    text = tree.read(file)
+    shown_together = rf"-f +\S*{re.escape(name_of(base))}[\s\\#]+-f +\S*{re.escape(name_of(file))}"
+    return (
+        not all(map(_is_complete, own.values()))
+        or bool((needed - own.keys()) & under.keys())
+        or bool(text and re.search(shown_together, text.value))
+    )
+
+
+def _dependencies(service: Map) -> list[str]:
+    return [*service.map("depends_on"), *(name.value for name in service.texts("depends_on"))]
+
+
+def _lists(key: str, under: Items, over: Items) -> Items:
+    return Items([*under, *over]) if key in _APPENDED else over
+
+
+def variables_file(tree: Tree, path: str, outer: Env | None = None) -> tuple[dict[str, Text], bool]:
+    """A `.env` file and True or, if it is not there, what a sample beside it suggests and False."""
+    if text := tree.read(path):
+        tree.note("read", path, "variables")
+        return shell.dotenv(text, outer), True
+    for suffix in _SAMPLES:
+        if sample := tree.read(path + suffix):
+            tree.note("assumed", sample.file, f"stands in for {name_of(path)}, which is not here")
+            return shell.dotenv(Text(sample.value, sample.file, 1, doubt=f"as in {name_of(sample.file)}"), outer), False
+    return {}, False
+
+
+class _Project:
+    def __init__(self, tree: Tree, layers: list[str]) -> None:
+        self._tree, self._layers = tree, layers
+        self._folder = folder_of(layers[0])
+        self._variables, self._real = variables_file(tree, join(self._folder, ".env"))
+        self._model = Map()
+        self._included: set[str] = set()
+        for file in layers:
+            self._add(file, self._folder)
+
+    def deployments(self) -> Iterator[Deployment]:
+        services = {name: self._interpolated(service) for name, service in _services(self._model).items()}
+        profiles = {name: {text.value for text in service.texts("profiles")} for name, service in services.items()}
+        workloads = {name: self._workload(name, service) for name, service in services.items()}
+        always = set(self._variables.get("COMPOSE_PROFILES", Text("")).value.split(","))
+        last = self._layers[0] if ".override." in self._layers[-1] else self._layers[-1]
+        title = self._tree.relative(last)
+        for profile in ("", *sorted(set().union(*profiles.values()) - always)):
+            deployment = Deployment(
+                name=f"{title} --profile {profile}" if profile else title,
+                environment=environment_in(profile) or environment_in(title),
+            )
+            for name, service in services.items():
+                if not profiles[name] or profiles[name] & {profile, *always}:
+                    _add_service(deployment, workloads[name], service)
+            yield deployment
+
+    def _add(self, file: str, folder: str) -> None:
+        if file in self._included or not self._tree.read(file):
+            return
+        self._included.add(file)
+        self._tree.note("read", file, "Compose")
+        document = _document(self._tree, file)
+        for path in _includes(document):
+            included = join(folder_of(file), path.value)
+            self._add(included, folder_of(included))
+        services: dict[str, Node] = {name: self._extended(file, name, folder, 0) for name in _services(document)}
+        merged = overlay(self._model, document.with_({"services": Map(services)}), _lists)
+        self._model = merged if isinstance(merged, Map) else self._model
+
+    def _extended(self, file: str, name: str, folder: str, depth: int) -> Node:
+        service = _normalised(_document(self._tree, file).map("services", name), folder)
+        parent = service.word("extends", "service") or service.word("extends")
+        if not parent or depth > _MAX_REFERENCES:
+            return service
+        if other := service.word("extends", "file"):
+            file = join(folder_of(file), other)
+            folder = folder_of(file)
+        inherited = overlay(self._extended(file, parent, folder, depth + 1), service, _lists)
+        if isinstance(inherited, Map):
+            inherited.at = service.at
+        return inherited
+
+    def _lookup(self, name: str, has_default: bool) -> Text | None:
+        # A sample often suits a developer's own machine, so the file's default is the better guide.
+        return None if has_default and not self._real else self._variables.get(name)
+
+    def _interpolated[N: Node](self, node: N) -> N:
+        done: Any = node
+        if isinstance(node, Text):
+            filled = shell.interpolate(structs.replace(node, key="") if "$" in node.value else node, self._lookup)
+            done = filled.named(node.key, node.form)
+        elif isinstance(node, Map):
+            done = node.with_({key: self._interpolated(value) for key, value in node.items()})
+        elif isinstance(node, Items):
+            done = Items(map(self._interpolated, node))
+        return done  # type: ignore[no-any-return]
+
+    def _workload(self, name: str, service: Map) -> Workload:
+        env: dict[str, Text] = {}
+        missing = []
+        for entry in service.maps("env_file"):
+            path = _on_host(entry.word("folder"), entry.word("path"))
+            variables, real = variables_file(self._tree, path, self._variables) if path else ({}, False)
+            env = env | variables if real else variables | env
+            missing += [] if real else [name_of(entry.word("path"))]
+        for key, value in service.map("environment").items():
+            if given := value if isinstance(value, Text) else self._lookup(key, True):
+                env[key] = given
+        limit = service.text("ulimits", "nofile", "soft") or service.text("ulimits", "nofile")
+        container = Container(
+            name=name,
+            origin=service.at.place,
+            image=service.text("image") or Text(""),
+            build=_build(service.map("build")),
+            env=env,
+            missing=tuple(missing),
+            entrypoint=_command(service, "entrypoint"),
+            arguments=_command(service, "command"),
+            workdir=service.word("working_dir") or "/",
+            mounts=(*_volumes(service), *self._configs(service, "configs", "/"), *self._configs(service, "secrets")),
+            file_limit=limit and limit.count(1, 1 << 31),
+        )
+        return Workload(
+            name=name,
+            origin=container.origin,
+            containers=(container,),
+            scale=_scale(service),
+            depends_on=tuple(_dependencies(service)),
+        )
+
+    def _configs(self, service: Map, kind: str, folder: str = "/run/secrets") -> Iterator[Mount]:
+        for entry in (*(Map({"source": name}) for name in service.texts(kind)), *service.maps(kind)):
+            defined = self._interpolated(self._model.map(kind, entry.word("source")))
+            source = defined.text("content") or _on_host(self._folder, defined.word("file"))
+            yield Mount(join(folder, entry.word("target") or entry.word("source")), source)
+
+
+def _normalised(service: Map, folder: str) -> Map:
+    """With long forms in place of short ones, so that files merge; entries with a path remember their folder."""
+    home = Text(folder)
+    changes: dict[str, Node] = {}
+
+    def same_tag[N: (Map, Items)](key: str, node: N) -> N:
+        node.tag = getattr(service[key], "tag", "")
+        return node
+
+    if "environment" in service:
+        changes["environment"] = same_tag("environment", _pairs(service, "environment"))
+    if service.get("build"):
+        build = service.map("build") or Map({"context": service.text("build")})
+        changes["build"] = build.with_({"folder": home, "args": _pairs(build, "args")})
+    for key, short in (("env_file", "path"), ("volumes", "short")):
+        if service.get(key):
+            node = service[key]
+            entries = (item if isinstance(item, Map) else Map({short: item}) for item in _listed(node))
+            changes[key] = same_tag(key, Items(entry.with_({"folder": home}) for entry in entries))
+    return service.with_(changes)
+
+
+def _listed(node: Node) -> list[Node]:
+    return node if isinstance(node, Items) else [node]
+
+
+def _pairs(parent: Map, key: str) -> Map:
+    pairs = Map(parent.map(key))
+    for entry in parent.texts(key):
+        name, value = shell.assignment(entry) or (entry.value, None)
+        pairs[name] = value
+    return pairs
+
+
+def _on_host(folder: str, path: str) -> str | None:
+    """A path in the repository; None for one elsewhere on the host, which is not ours to read."""
+    path = re.sub(r"^\0/", "./", path)  # As in ${PWD}/pgbouncer.ini.
+    return join(folder, path) if path and not path.startswith(("/", "~")) and "\0" not in path else None
+
+
+def _volumes(service: Map) -> Iterator[Mount]:
+    for entry in service.maps("volumes"):
+        source, _, rest = entry.word("short").partition(":")
+        source, target = entry.word("source") or source, entry.word("target") or rest.partition(":")[0]
+        if target and ("/" in source or "." in source):  # Otherwise a named volume.
+            yield Mount(join("/", target), _on_host(entry.word("folder"), source))
+
+
+def _build(build: Map) -> Build | None:
+    context = _on_host(build.word("folder"), build.word("context") or ".")
+    if not build or not context:
+        return None
+    dockerfile = _on_host(context, build.word("dockerfile") or "Dockerfile") or ""
+    return Build(context, dockerfile, build.word("target"), build.strings("args"))
+
+
+def _command(service: Map, key: str) -> list[Text] | None:
+    if line := service.text(key):
+        return shell.words(line)
+    return service.texts(key) if service.get(key) is not None else None
+
+
+def _scale(service: Map) -> Mapping[str, Value[Any]]:
+    replicas = service.text("deploy", "replicas") or service.text("scale")
+    default = Value(1, Origin(Basis.DEFAULT, note="Compose"))
+    scale: dict[str, Value[Any]] = {"replicas": replicas.count(0, 100_000) if replicas else default}
+    update = service.map("deploy", "update_config")
+    if (order := update.text("order")) and order.value == "start-first":
+        at_once = update.text("parallelism")
+        surge = at_once.count() if at_once else Value(1, order.origin())
+        scale["max_surge"] = surge if surge.value else Value("100%", surge.origin)
+    return scale
+
+
+def _add_service(deployment: Deployment, workload: Workload, service: Map) -> None:
+    deployment.workloads.append(workload)
+    aliases = (alias.value for name in service.map("networks") for alias in service.texts("networks", name, "aliases"))
+    for host in {workload.name, service.word("container_name"), service.word("hostname"), *aliases} - {""}:
+        deployment.routes.setdefault(host.lower(), []).append(Route(workload.name))
+    long = (f"{port.word('published')}:{port.word('target')}" for port in service.maps("ports"))
+    for mapping in (*(port.value for port in service.texts("ports")), *long):
+        if match := re.search(r"(?:^|:)([0-9]{1,5}):([0-9]{1,5})(?:/tcp)?$", mapping):
+            deployment.routes.setdefault("localhost", []).append(Route(workload.name, int(match[1]), int(match[2])))
+    replicas = workload.scale["replicas"]
+    if replicas.value > 1 and service.word("container_name"):
+        message = f"Compose does not start {replicas.value} replicas of {workload.name}, which has a container_name"
+        deployment.findings.append(rejected(message, replicas.origin, "remove container_name"))

@@ -1,0 +1,60 @@
+"""Finds Kubernetes resources in loose manifests and kustomizations, and sorts them into alternatives."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Final
+
+from pgweir.readers.deploy import kubernetes, kustomize
+from pgweir.readers.deploy.alternatives import Piece, choices
+from pgweir.readers.deploy.model import Deployment, environment_in
+from pgweir.readers.syntax.yaml import Map
+from pgweir.readers.tree import STDIN, Tree, folder_of, name_of
+
+_KIND: Final = re.compile(rf"""\bkind["']? *: *["']?(?:{"|".join(kubernetes.KINDS)}|List)\b""")
+_DATA: Final = ("ConfigMap", "Secret")
+
+
+def looks_like(text: str) -> bool:
+    return "apiVersion" in text and bool(_KIND.search(text))
+
+
+def deployments(tree: Tree, files: Sequence[str], kustomizations: Sequence[str]) -> Iterator[Deployment]:
+    builds = {file: kustomize.Build(tree, file) for file in kustomizations if not _is_component(tree, file)}
+    used = {file for root, build in builds.items() for file in build.used - {root}}
+    pieces = [piece for root in builds.keys() - used for piece in _pieces(tree, root, builds[root].resources)]
+    kustomized = set(map(folder_of, kustomizations))
+    for file in files:
+        if file in used:
+            continue
+        resources = tree.documents(file)
+        if folder_of(file) in kustomized and file not in tree.named:
+            if any(resource.word("kind") in kubernetes.WORKLOADS for resource in resources):
+                tree.note("assumed", file, "is not deployed, since no kustomization lists it")
+            resources = [resource for resource in resources if resource.word("kind") in _DATA]
+        pieces += _pieces(tree, file, resources)
+    for choice in choices(sorted(pieces, key=lambda piece: piece.path)):
+        deployment = Deployment(name=choice.name or "Kubernetes", environment=choice.environment)
+        kubernetes.Cluster(tree, [resource for content in choice.contents for resource in content]).fill(deployment)
+        yield deployment
+
+
+def _is_component(tree: Tree, file: str) -> bool:
+    return any(document.word("kind") == "Component" for document in tree.documents(file))
+
+
+def _pieces(tree: Tree, file: str, documents: list[Map]) -> Iterator[Piece[list[Map]]]:
+    path = tree.relative(file)
+    by_environment: dict[str, list[Map]] = defaultdict(list)
+    for document in documents:
+        for resource in document.maps("items") if document.word("kind").endswith("List") else [document]:
+            if resource.word("kind") in kubernetes.KINDS:
+                namespace = "" if file == STDIN else resource.word("metadata", "namespace")
+                by_environment[environment_in(path) or environment_in(namespace)].append(resource)
+    for environment, resources in by_environment.items():
+        tree.note("read", file, "kustomization" if name_of(file) in kustomize.NAMES else "Kubernetes")
+        defines: set[Hashable] = set()
+        for resource in resources:
+            if resource.word("kind") in kubernetes.WORKLOADS:
+                defines |= {kubernetes.identity(resource), (resource.at.file, resource.at.line)}
+        yield Piece(resources, path, environment, frozenset(defines))

@@ -1,0 +1,157 @@
+"""What Compose and Kubernetes have in common: workloads of containers, and the names that lead to them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Final
+
+from msgspec import Struct
+
+from pgweir.readers.syntax.address import Address
+from pgweir.readers.syntax.text import Text
+from pgweir.readers.tree import Tree, join, name_of
+from pgweir.stack import Finding, Origin, Pooler, Server, Value
+
+_ENVIRONMENTS: Final = {
+    "prod": ("prod", "production", "prd", "live"),
+    "": (),
+    "staging": ("staging", "stage", "stg", "preprod", "uat", "qa"),
+    "dev": ("dev", "development", "develop", "debug", "sandbox", "demo"),
+    "local": ("local", "minikube", "kind", "k3d"),
+    "test": ("test", "testing", "tests", "ci", "e2e"),
+}
+"""Likeliest to be production first."""
+_ENVIRONMENT_OF: Final = {word: name for name, words in _ENVIRONMENTS.items() for word in words}
+
+
+def environment_in(name: str) -> str:
+    """The environment that a path or a name speaks of, if it does."""
+    return next((_ENVIRONMENT_OF[word] for word in reversed(tokens(name)) if word in _ENVIRONMENT_OF), "")
+
+
+def rank_of(environment: str) -> int:
+    return list(_ENVIRONMENTS).index(environment)
+
+
+def tokens(name: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", name.lower())
+
+
+class Mount(Struct, frozen=True):
+    target: str
+    source: str | Text | None
+    """A file or folder of the repository, or a file's own text; None if it comes from somewhere else."""
+
+
+class Build(Struct, frozen=True):
+    context: str
+    dockerfile: str
+    stage: str = ""
+    arguments: Mapping[str, Text] = {}
+
+
+class Container(Struct, frozen=True, kw_only=True):
+    name: str
+    origin: Origin
+    image: Text = Text("")
+    build: Build | None = None
+    env: Mapping[str, Text] = {}
+    missing: tuple[str, ...] = ()
+    """Sources of further variables that are not among the files, such as `Secret api`."""
+    entrypoint: list[Text] | None = None
+    arguments: list[Text] | None = None
+    workdir: str = "/"
+    mounts: tuple[Mount, ...] = ()
+    """Of two at one place, the later is seen."""
+    file_limit: Value[int] | None = None
+
+    @property
+    def command(self) -> list[Text]:
+        return [*(self.entrypoint or ()), *(self.arguments or ())]
+
+    @property
+    def repository(self) -> str:
+        """The image without its tag or digest."""
+        return re.sub(r"(?::[^/]*)?(?:@.*)?$", "", self.image.value.lower(), count=1)
+
+    @property
+    def tag(self) -> Text:
+        match = re.search(r":([^/@]*)(?:@|$)", self.image.value.partition("@")[0])
+        return self.image.group(match, 1) if match else Text("")
+
+    def file(self, tree: Tree, path: str) -> Text | None:
+        """The file at a path in the container."""
+        path = join(self.workdir, path)
+        for mount in reversed(self.mounts):
+            inside = mount.target.rstrip("/") + "/"
+            if path == mount.target:
+                return tree.read(mount.source) if isinstance(mount.source, str) else mount.source
+            if isinstance(mount.source, str) and path.startswith(inside):
+                if found := tree.read(join(mount.source, path[len(inside) :])):
+                    return found
+        return None
+
+    def paths(self) -> Iterator[str]:
+        """What is mounted, latest first: files, and those directly inside folders."""
+        for mount in reversed(self.mounts):
+            yield mount.target
+            if isinstance(mount.source, str):
+                yield from sorted(join(mount.target, child.name) for child in _children(mount.source))
+
+    def file_called(self, tree: Tree, pattern: str) -> Text | None:
+        """A mounted file by its name alone, for what a start-up script copies into place."""
+        paths = (path for path in self.paths() if re.fullmatch(pattern, name_of(path)))
+        return next(filter(None, (self.file(tree, path) for path in paths)), None)
+
+
+class Workload(Struct, frozen=True, kw_only=True):
+    name: str
+    origin: Origin
+    containers: tuple[Container, ...]
+    scale: Mapping[str, Value[Any]] = {}
+    """`replicas`, `max_replicas` and `max_surge`."""
+    namespace: str = ""
+    depends_on: tuple[str, ...] = ()
+
+
+class Route(Struct, frozen=True):
+    """One way to a workload. Without a `port`, every port leads to the same one there."""
+
+    workload: str
+    port: int | None = None
+    target: int | None = None
+
+
+class Listener(Struct, frozen=True):
+    """A server or a pooler, as a place to connect to."""
+
+    component: Server | Pooler
+    port: int
+    upstream: Mapping[str, Address] = {}
+    """For a pooler, where each database entry leads."""
+    findings: tuple[Finding, ...] = ()
+
+
+class Deployment(Struct, kw_only=True):
+    """Things that run together. Two deployments are alternatives, and are never added up."""
+
+    name: str
+    environment: str = ""
+    workloads: list[Workload] = []
+    routes: dict[str, list[Route]] = {}
+    """By host name. Kubernetes adds `name.namespace`, and Compose `localhost` for published ports."""
+    operated: dict[str, Listener] = {}
+    """What an operator runs, by the name that routes know it by."""
+    findings: list[Finding] = []
+
+
+def one_off(runs: Value[int]) -> dict[str, Value[int]]:
+    """The scale of a job: nothing when steady, `runs` at the peak."""
+    return {"replicas": Value(0, runs.origin), "max_replicas": runs}
+
+
+def _children(folder: str) -> list[Path]:
+    try:
+        return list(Path(folder).iterdir())
+    except OSError, ValueError:
+        return []
