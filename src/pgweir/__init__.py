@@ -3,20 +3,34 @@
 Names are imported on first use, so that `import pgweir` costs an application nothing.
 """
 
-from importlib import import_module
+TYPE_CHECKING = False  # As `typing` has it, without that import.
+if TYPE_CHECKING:
+    from pgweir.client.errors import PoolClosed, PoolError, PoolFull, PoolTimeout, ReleaseError
+    from pgweir.client.pool import AsyncPool, Pool
+    from pgweir.client.tracker import Watch
+    from pgweir.client.watching import watch
+    from pgweir.stack import InputError, Stack
 
-_HOMES: dict[str, str] = {
-    "InputError": "stack",
-    "Stack": "stack",
-    "AsyncPool": "client",
-    "Pool": "client",
-    "PoolTimeout": "client",
-    "watch": "client",
+_MODULES = {
+    "client.errors": ("PoolClosed", "PoolError", "PoolFull", "PoolTimeout", "ReleaseError"),
+    "client.pool": ("AsyncPool", "Pool"),
+    "client.tracker": ("Watch",),
+    "client.watching": ("watch",),
+    "stack": ("InputError", "Stack"),
 }
 
+__all__ = [
+    "AsyncPool", "InputError", "Pool", "PoolClosed", "PoolError", "PoolFull", "PoolTimeout", "ReleaseError", "Stack",
+    "Watch", "watch",
+]  # fmt: skip
 
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        for module, names in _MODULES.items():
+            if name in names:
+                value = globals()[name] = getattr(import_module(f"pgweir.{module}"), name)
+                return value
         raise AttributeError(f"module 'pgweir' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"pgweir.{_HOMES[name]}"), name)
-    return value

@@ -1,7 +1,10 @@
 """Options and output that several commands share, so that they read the same everywhere."""
 
 import os
-from collections.abc import Callable
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +39,26 @@ def show(text: str) -> None:
 
 def show_json(record: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(record), indent=2))
+
+
+@contextmanager
+def progress_line(label: str) -> Iterator[Callable[[float], None] | None]:
+    """A function that shows the share done on a terminal's standard error, once a job has taken half a second."""
+    next_at = time.monotonic() + 0.5
+
+    def update(share: float) -> None:
+        nonlocal next_at
+        if time.monotonic() >= next_at:
+            next_at = time.monotonic() + 0.1
+            click.echo(f"\r{label} [{'#' * round(30 * share):30}] {share:.0%}", nl=False, err=True)
+
+    if not sys.stderr.isatty():
+        yield None
+        return
+    try:
+        yield update
+    finally:
+        click.echo("\r\x1b[K", nl=False, err=True)
 
 
 def save(path: Path, text: str) -> None:

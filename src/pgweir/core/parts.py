@@ -45,6 +45,7 @@ class Conn(Link):
         """The waiter that it is being opened for, if that one waits for its own connect."""
         self.born_us = now_us
         """When the connect began."""
+        self.opened_us: i64 = FOREVER
         self.idle_since_us = now_us
         self.expires_us: i64 = FOREVER
         self.stale = False

@@ -148,6 +148,7 @@ class Pool:
         self.refusal = None
         self._backoff_us = 0
         self._open_at_us = now_us + policy.open_pause_us
+        conn.opened_us = now_us
         self._set_lifetime(conn)
         self._sweep_by(min(conn.expires_us, now_us + policy.idle_timeout_us), now_us)
         conn.state = State.BUSY

@@ -57,9 +57,13 @@ class PoolKind(Struct, frozen=True, kw_only=True):
     """Closes one spare connection per `idle_timeout`."""
     checks_after: float = NEVER
     """Idle time after which a connection is tested before it is handed out."""
+    resets: bool = False
+    """Every release sends a query, and waits for it."""
     statement_name: str = "s{}"
-    names_by_text: bool = False
-    """A statement's name follows from its text, so a name means the same on every connection."""
+    names_by: Literal["connection", "process", "text"] = "connection"
+    """A statement's name comes from a counter per connection or per process, or from its text."""
+    prepares_again: bool = False
+    """After "does not exist", it prepares the statement anew."""
     prepares_on_run: int = 1
 
 
@@ -78,7 +82,7 @@ _PG = PoolKind(
     timeout_error="timeout exceeded when trying to connect",
     prepared_off="leave out each query's name",
     fills=False,
-    names_by_text=True,
+    names_by="text",
 )
 
 KINDS: Final[Mapping[str, PoolKind]] = {
@@ -113,6 +117,7 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         sweep=30,
         checks_after=0.5,
         statement_name="S_{}",
+        prepares_again=True,
         prepares_on_run=5,
     ),
     "r2dbc": PoolKind(
@@ -155,7 +160,8 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         sweep=60,
         checks_after=1,
         statement_name="stmtcache_{}",
-        names_by_text=True,
+        prepares_again=True,
+        names_by="text",
     ),
     "database-sql": PoolKind(
         title="Go database/sql",
@@ -172,7 +178,8 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         random_order=True,
         sweep=1,
         statement_name="stmtcache_{}",
-        names_by_text=True,
+        prepares_again=True,
+        names_by="text",
     ),
     "sqlalchemy": PoolKind(
         title="SQLAlchemy",
@@ -229,7 +236,9 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         prepared_off="statement_cache_size=0",
         fillers=UNLIMITED,
         must_connect=True,
+        resets=True,
         statement_name="__asyncpg_stmt_{}__",
+        names_by="process",
     ),
     "django": PoolKind(
         title="Django",  # Without OPTIONS["pool"], which is psycopg_pool: a connection per thread.

@@ -1,5 +1,6 @@
 """What a service's requests do, and how they arrive."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Final
@@ -52,6 +53,13 @@ class Work(Component, frozen=True):
     retry_delay = Setting(Duration(), assumed(0.0), "Pause before each.")
     statements = Setting(Count(1, 100_000), assumed(1), "Distinct statements, of which each transaction runs one.")
     parse_time = Setting(Duration(), assumed(0.0), "Added when the server has to prepare the statement again.")
+
+    @property
+    def log_sigma(self) -> float:
+        """The deviation of the logarithm of a lognormal `query_time`, from its mean and 99th percentile; else 0."""
+        if not self.query_p99:
+            return 0.0
+        return Z99 - math.sqrt(Z99**2 - 2 * math.log(self.query_p99.value / self.query_time.value))
 
     @property
     def server_time(self) -> float:

@@ -1,0 +1,93 @@
+"""A finished run as a `Result`."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pgweir.sim.bottleneck import Reading, bottleneck
+from pgweir.sim.inputs import assumptions
+from pgweir.sim.result import Layer, Period, Result
+from pgweir.sim.run import Gauge, Run
+from pgweir.sim.summary import goal_misses, series, summarize
+from pgweir.stack import UNLIMITED, Pooler, Server, Service, Stack
+
+
+def outcome(run: Run) -> Result:
+    stack, count = run.stack, len(run.books.ends_us)
+    whole = _period(run, range(count))
+    errors = {cause: text for deployment in run.deployments for cause, text in deployment.traffic.errors.items()}
+    errors["stuck"] = "nothing: the request waits for ever"
+    misses = goal_misses(stack.goal, whole.services)
+    return Result(
+        title=stack.title.value if stack.title else stack.origin.file or "",
+        seed=run.seed,
+        duration_s=whole.end_s,
+        summary=whole.summary,
+        services=whole.services,
+        layers=whole.layers,
+        bottleneck=whole.bottleneck,
+        binds=whole.binds,
+        stages=[_period(run, [stage]) for stage in range(count)] if count > 1 else [whole],
+        errors={cause: errors[cause] for cause in whole.summary.failures},
+        events=dict(sorted(run.world.events.items())),
+        assumptions=assumptions(stack),
+        goal_met=not misses if stack.goal.given else None,
+        goal_misses=misses,
+        series=series(run.books, [gauge.series for gauge in run.gauges]),
+    )
+
+
+def _period(run: Run, stages: Sequence[int]) -> Period:
+    books, services = run.books, run.stack.services
+    peak = max(run.peaks[stage].peak_open for stage in stages)
+    summary = summarize(books, stages, range(len(services)), peak)
+    readings = [_reading(run.stack, gauge, stages) for gauge in run.gauges]
+    binds, sentence = bottleneck(run.stack, readings, summary)
+    return Period(
+        start_s=books.ends_us[stages[0] - 1] / 1e6 if stages[0] else 0.0,
+        end_s=books.ends_us[stages[-1]] / 1e6,
+        summary=summary,
+        services={
+            service.name: summarize(books, stages, [index], peak)
+            for index, service in enumerate(services)
+            if service.load.steps
+        },
+        layers=[reading.layer for reading in readings],
+        bottleneck=sentence,
+        binds=binds,
+    )
+
+
+def _reading(stack: Stack, gauge: Gauge, stages: Sequence[int]) -> Reading:
+    usages = [gauge.stages[stage] for stage in stages]
+    samples = sum(usage.samples for usage in usages)
+    limit = _limit(stack, gauge.part, max(usage.peak_replicas for usage in usages))
+    layer = Layer(
+        name=gauge.part.name,
+        kind=gauge.series.kind,
+        limit=limit if limit < UNLIMITED else None,
+        open=round(sum(usage.open for usage in usages) / samples, 2),
+        peak_open=max(usage.peak_open for usage in usages),
+        busy=round(sum(usage.busy for usage in usages) / samples, 2),
+        waiting=round(sum(usage.waiting for usage in usages) / samples, 2),
+        peak_waiting=max(usage.peak_waiting for usage in usages),
+        opened=sum(usage.opened for usage in usages),
+        refused=sum(usage.refused for usage in usages),
+    )
+    held_by = sum((Counter(usage.held_by) for usage in usages), Counter[str]())
+    queued_share = sum(usage.queued_samples for usage in usages) / samples
+    return Reading(gauge.part, layer, queued_share, held_by, max(usage.leaked for usage in usages))
+
+
+def _limit(stack: Stack, part: Service | Pooler | Server, replicas: int) -> int:
+    if isinstance(part, Server):
+        return part.usable
+    if isinstance(part, Service):
+        return replicas * part.processes.value * part.per_process.value
+    logins = {(client.database.value, client.user.value) for client in stack.clients_of(part)}
+    pools = {(rules.database, rules.user): rules for login in logins if (rules := part.rules_for(*login))}
+    by_database, by_user = Counter[str](), Counter[str]()
+    for (database, user), rules in pools.items():
+        size = rules.pool_size.value + rules.reserve_pool_size.value
+        by_database[database] = min(by_database[database] + size, rules.max_db_connections.value)
+        by_user[user] = min(by_user[user] + size, rules.max_user_connections.value)
+    return replicas * min(by_database.total(), by_user.total())
