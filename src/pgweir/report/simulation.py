@@ -97,7 +97,7 @@ def _time(summary: Summary) -> str:
         for name, ms in parts.items()
         if ms > 0
     ]
-    return table(["where the time went", "mean", "", ""], rows, align="<>><")
+    return table(["where the time went", "mean", "share", ""], rows, align="<>><")
 
 
 def _layers(layers: list[Layer]) -> str:

@@ -70,7 +70,7 @@ def _explain(stack: Stack, reading: Reading, readings: list[Reading]) -> tuple[s
     part, layer = reading.part, reading.layer
     if isinstance(part, Server):
         return part.name, f"{part.name}'s {part.cores.value if part.cores else 0} cores are saturated"
-    obstacle = reading.held_by.most_common(1)[0][0]
+    obstacle = max(reading.held_by, key=reading.held_by.__getitem__, default="size")
     if reading.leaked and reading.leaked >= layer.open / 4:
         return part.name, f"A leak has taken {reading.leaked:,} connections of {part.name}"
     if obstacle in ("refused", "max_connections"):

@@ -101,7 +101,7 @@ def assumptions(stack: Stack) -> list[str]:
         if not (size := service.per_process).known:
             taken = "a connection per request" if size.value >= UNLIMITED else size.value
             notes.append(f"{service.name}: {size.origin.note}; taken as {taken}")
-        if service.load.rollout_at or service.autoscaler.target_rate or service.autoscaler.target_concurrency:
+        if service.load.rollout_at or service.autoscaler.enabled:
             for name, time in (("startup_time", service.startup_time), ("shutdown_time", service.shutdown_time)):
                 if time.origin.basis is Basis.ASSUMED:
                     notes.append(f"{service.name}: {name} is {duration_text(time.value)}")

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 
 from pgweir.sim.bottleneck import Reading, bottleneck
 from pgweir.sim.inputs import assumptions
+from pgweir.sim.recording import Gauge, Recording
 from pgweir.sim.result import Layer, Period, Result
-from pgweir.sim.run import Gauge, Run
 from pgweir.sim.summary import goal_misses, series, summarize
 from pgweir.stack import UNLIMITED, Pooler, Server, Service, Stack
 
 
-def outcome(run: Run) -> Result:
+def outcome(run: Recording) -> Result:
     stack, count = run.stack, len(run.books.ends_us)
     whole = _period(run, range(count))
-    errors = {cause: text for deployment in run.deployments for cause, text in deployment.traffic.errors.items()}
-    errors["stuck"] = "nothing: the request waits for ever"
+    errors = run.errors | {"stuck": "nothing: the request waits for ever"}
     misses = goal_misses(stack.goal, whole.services)
     return Result(
         title=stack.title.value if stack.title else stack.origin.file or "",
@@ -28,7 +27,7 @@ def outcome(run: Run) -> Result:
         binds=whole.binds,
         stages=[_period(run, [stage]) for stage in range(count)] if count > 1 else [whole],
         errors={cause: errors[cause] for cause in whole.summary.failures},
-        events=dict(sorted(run.world.events.items())),
+        events=dict(sorted(run.events.items())),
         assumptions=assumptions(stack),
         goal_met=not misses if stack.goal.given else None,
         goal_misses=misses,
@@ -36,7 +35,7 @@ def outcome(run: Run) -> Result:
     )
 
 
-def _period(run: Run, stages: Sequence[int]) -> Period:
+def _period(run: Recording, stages: Sequence[int]) -> Period:
     books, services = run.books, run.stack.services
     peak = max(run.peaks[stage].peak_open for stage in stages)
     summary = summarize(books, stages, range(len(services)), peak)

@@ -4,23 +4,23 @@ import gc
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Final, Literal
+from typing import Final
 
 from pgweir.core.policy import microseconds
+from pgweir.sim.deployment import Deployment
 from pgweir.sim.engine.clock import HORIZON_US
-from pgweir.sim.engine.deployment import Deployment
 from pgweir.sim.engine.dice import service_dice
 from pgweir.sim.engine.load import Arrivals, Source, Users
-from pgweir.sim.engine.meter import Meter, Usage
+from pgweir.sim.engine.meter import Meter
 from pgweir.sim.engine.pooler import Fleet
 from pgweir.sim.engine.postgres import Postgres
 from pgweir.sim.engine.request import MAX_IN_FLIGHT, Traffic
 from pgweir.sim.engine.route import Route
 from pgweir.sim.engine.world import World
 from pgweir.sim.inputs import route_of
-from pgweir.sim.result import LayerSeries
+from pgweir.sim.recording import Gauge, Recording
 from pgweir.sim.summary import open_books, row_ends_us
-from pgweir.stack import InputError, Pooler, Server, Service, Stack, Step
+from pgweir.stack import InputError, Stack, Step
 
 type Progress = Callable[[float], object]
 
@@ -31,30 +31,12 @@ _EVENTS_PER_SLICE: Final = 200_000
 _POOL_SAMPLES_PER_ROW: Final = 2000
 
 
-class Gauge:
-    """What is recorded of one service, pooler or server."""
-
-    def __init__(self, part: Service | Pooler | Server, kind: Literal["service", "pooler", "server"], meter: Meter):
-        self.part = part
-        self.meter = meter
-        self.stages: list[Usage] = []
-        self.series = LayerSeries(name=part.name, kind=kind, open=[], busy=[], waiting=[], replicas=[])
-
-    def end_row(self) -> None:
-        self.series.open.append(self.meter.open)
-        self.series.busy.append(self.meter.busy)
-        self.series.waiting.append(self.meter.waiting)
-        self.series.replicas.append(self.meter.replicas)
-
-
 class Run:
     def __init__(self, stack: Stack, seed: int, max_events: int, progress: Progress | None = None) -> None:
         self.stack = stack
-        self.seed = seed
         self.world = world = World(seed)
         self.books = open_books(stack)
-        self.peaks: list[Usage] = []
-        """Per stage, the connections of all servers together."""
+        self.recording = Recording(stack, seed, self.books, events=world.events)
         self._total = Meter()
         self._max_events = max_events
         self._progress = progress
@@ -64,7 +46,7 @@ class Run:
         for fleet in fleets.values():
             fleet.start()
         self.deployments: list[Deployment] = []
-        self.gauges: list[Gauge] = []
+        gauges = self.recording.gauges
         for index, service in enumerate(stack.services):
             if not service.load.steps and stack.target_of(service) is None:
                 continue
@@ -72,11 +54,11 @@ class Run:
             route = Route(service, server, servers[server.name], fleets[pooler.name] if pooler else None, rules)
             traffic = Traffic(world, self.books, index, service, route, server.cores is not None)
             self.deployments.append(Deployment(traffic, service))
-            self.gauges.append(Gauge(service, "service", self.deployments[-1].meter))
-        self.gauges += [Gauge(pooler, "pooler", fleets[pooler.name].meter) for pooler in stack.poolers]
-        self.gauges += [Gauge(server, "server", servers[server.name].meter) for server in stack.servers]
+            gauges.append(Gauge(service, "service", self.deployments[-1].meter))
+        gauges += [Gauge(pooler, "pooler", fleets[pooler.name].meter) for pooler in stack.poolers]
+        gauges += [Gauge(server, "server", servers[server.name].meter) for server in stack.servers]
 
-    def play(self) -> None:
+    def play(self) -> Recording:
         # Nearly everything lives to the end of the run, so the collector's full passes would find nothing.
         thresholds = gc.get_threshold()
         gc.set_threshold(200_000)
@@ -89,20 +71,18 @@ class Run:
             raise InputError(cause, self.stack.origin.file, key="service.load") from None
         finally:
             gc.set_threshold(*thresholds)
-
-    def _service(self, deployment: Deployment) -> Service:
-        return self.stack.services[deployment.traffic.index]
+        for deployment in self.deployments:
+            self.recording.errors |= deployment.traffic.errors
+        return self.recording
 
     def _warm_up(self) -> None:
         """Pools fill to their minimum, as far as the limits allow."""
         for deployment in self.deployments:
-            service = self._service(deployment)
-            first = service.load.steps[0].replicas if service.load.steps else None
-            deployment.scale(first or service.replicas.value, 0)
+            deployment.update()
         opened = -1
         for _ in range(_LONGEST_WARM_UP_S):
             self._run_to(self.world.now_us + _SECOND_US)
-            before, opened = opened, sum(gauge.meter.usage.peak_open for gauge in self.gauges)
+            before, opened = opened, sum(gauge.meter.usage.peak_open for gauge in self.recording.gauges)
             if opened == before:
                 break
         self.world.events.clear()
@@ -112,35 +92,26 @@ class Run:
         world, books = self.world, self.books
         changes: dict[int, list[Callable[[], None]]] = {}
         for deployment in self.deployments:
-            service, traffic = self._service(deployment), deployment.traffic
+            service, traffic = deployment.service, deployment.traffic
             traffic.start_us = self._start_us
-            dice = service_dice(self.seed, traffic.index)
+            dice = service_dice(self.recording.seed, traffic.index)
             source = Users(traffic, dice, service.load) if service.load.closed else Arrivals(traffic, dice)
             for step in service.load.steps:
-                changes.setdefault(microseconds(step.start), []).append(
-                    partial(_begin, deployment, source, service, step)
-                )
+                changes.setdefault(microseconds(step.start), []).append(partial(_begin, deployment, source, step))
             if service.load.steps:
                 changes.setdefault(microseconds(service.load.steps[-1].end), []).append(source.end)
-            if service.load.rollout_at:
-                world.after(microseconds(service.load.rollout_at.value), deployment.roll_out)
-            if service.replicas.value and (service.autoscaler.target_rate or service.autoscaler.target_concurrency):
-                world.after(microseconds(service.autoscaler.period.value), deployment.autoscale)
+            deployment.start_timers()
 
-        pools = sum(len(gauge.meter.pools) for gauge in self.gauges)
-        per_row = max(1, min(8, _POOL_SAMPLES_PER_ROW // (pools + 10 * len(self.gauges))))
+        pools = sum(len(gauge.meter.pools) for gauge in self.recording.gauges)
+        per_row = max(1, min(8, _POOL_SAMPLES_PER_ROW // (pools + 10 * len(self.recording.gauges))))
         rows, stages = set(row_ends_us(books)), {0, *books.ends_us}
         samples = {end - back * books.row_us // per_row for end in rows for back in range(per_row)}
         for time_us in sorted(time_us for time_us in samples | stages if time_us >= 0):
             self._run_to(self._start_us + time_us)
-            for gauge in self.gauges if time_us else ():
-                gauge.meter.sample()
-                if time_us in rows:
-                    gauge.end_row()
+            if time_us:
+                self.recording.sample(time_us in rows)
             if time_us in stages and time_us < books.end_us:
-                self.peaks.append(self._total.start_stage())
-                for gauge in self.gauges:
-                    gauge.stages.append(gauge.meter.start_stage())
+                self.recording.start_stage(self._total)
             for change in changes.get(time_us, ()):
                 change()
 
@@ -168,12 +139,9 @@ class Run:
                 return
 
 
-def _begin(deployment: Deployment, source: Source, service: Service, step: Step) -> None:
-    if step.replicas and step.start:
-        # A stage's replicas are there when it starts, unless the scenario says how long they take.
-        deployment.scale(
-            step.replicas, microseconds(service.startup_time.value) if "startup_time" in service.given else 0
-        )
+def _begin(deployment: Deployment, source: Source, step: Step) -> None:
+    deployment.begin(step)
+    deployment.update()
     source.begin(step)
 
 

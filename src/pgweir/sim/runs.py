@@ -61,9 +61,7 @@ def simulate(
 
 
 def _once(stack: Stack, max_events: int, seed: int, progress: Progress | None = None) -> Result:
-    run = Run(stack, seed, max_events, progress)
-    run.play()
-    return outcome(run)
+    return outcome(Run(stack, seed, max_events, progress).play())
 
 
 def _complete(samples: dict[str, list[float | None]]) -> dict[str, list[float]]:

@@ -23,6 +23,10 @@ class Autoscaler(Component, frozen=True):
     def program(self) -> str:
         return "Kubernetes"
 
+    @property
+    def enabled(self) -> bool:
+        return bool(self.target_rate or self.target_concurrency)
+
     def contradictions(self) -> Iterator[tuple[str, str]]:
         for target in ("target_rate", "target_concurrency"):
             if target in self.given and not self.given[target].value:

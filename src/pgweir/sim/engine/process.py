@@ -28,6 +28,20 @@ class Process(Driver):
         """In flight."""
         self.statement_names: i64 = 0
 
+    def start(self) -> Process:
+        self.pool.data = self
+        self.meter.pools.append(self.pool)
+        self.pool.keep_minimum(True, self.world.now_us)
+        return self
+
+    def stop(self) -> None:
+        """Exiting is the one thing that closes a leaked connection."""
+        self.pool.stop(self.world.now_us)
+        for conn in self.pool.conns:
+            if isinstance(conn.data, Session) and conn.data.leaked:
+                self.meter.leaked -= 1
+                self.pool.discard(conn, self.world.now_us)
+
     def open(self, effect: Open) -> None:
         fleet = self.route.fleet
         effect.conn.data = session = Session(self, effect.conn)
