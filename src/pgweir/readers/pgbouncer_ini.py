@@ -125,6 +125,8 @@ class Ini(ConfigReader):
             found = self.files.file(include[1], at.file or "")
             self._include([found] if found else None, include[1], written(at, "%include", line))
         elif match := _ASSIGNMENT.match(line):
+            if match[1] and self._release < (1, 25):
+                self._reject("a name in quotes needs PgBouncer 1.25", at, "use only letters, digits and _.-*")
             self._assign(match[1] or match[2], match[3], at)
         elif self._is_template(line):
             self.notes.append(Note("assumed", at.file or "", f"line {at.line} is a template's, and was left out"))
