@@ -1,0 +1,9 @@
+"""Leak tracking for Python's pools, and two pools of our own.
+
+This file imports nothing, because every pytest run loads the plugin through it.
+
+    pool, watching      the front doors: `Pool`, `AsyncPool` and `watch`
+    tracker             judges the holds in a ledger, and logs its reports
+    engine/ledger       who holds a connection and who waits for one, written on every acquire
+    engine/lender       drives `core`; `threads` and `tasks` add the two ways of waiting
+"""

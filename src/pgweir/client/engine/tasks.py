@@ -1,0 +1,174 @@
+"""The lender for asyncio tasks.
+
+A caller awaits a future of its own. Connects, rollbacks, checks and closes run in tasks that belong to the pool, so a
+caller's cancellation never interrupts one.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
+from inspect import isawaitable
+from math import inf
+from time import monotonic
+from typing import Any, final
+
+from pgweir.client.engine.drivers import IDLE, status_of
+from pgweir.client.engine.ledger import Claim
+from pgweir.client.engine.lender import ONE_BLOCK, POLL, Lender, Slot
+from pgweir.client.errors import PoolError
+from pgweir.core.effects import Clean, Effect, Open
+from pgweir.core.parts import Conn, Waiter
+from pgweir.core.policy import Policy
+
+
+@final
+class TaskLender(Lender):
+    def __init__(self, name: str, connect: Callable[[], Any], policy: Policy, timeout: float) -> None:
+        super().__init__(name, connect, policy, timeout)
+        self.jobs: set[asyncio.Task[object]] = set()
+        self._loop: Any = None
+        self._alarm: asyncio.TimerHandle | None = None
+
+    async def acquire(self, timeout: float | None, lease: AsyncLease | None) -> Any:
+        self.start()
+        claim = self.ledger.ask()
+        waiter = Waiter(claim)
+        timer = None
+        try:
+            if not self._ask(waiter, claim):
+                seconds = self.timeout if timeout is None else timeout
+                if seconds < inf:
+                    timer = self._loop.call_later(seconds, _resolve, claim.signal)
+                await claim.signal
+                self._conclude(waiter, claim, seconds)
+            raw = self._lend(claim)
+        except BaseException:
+            self._abandon(waiter, claim)
+            raise
+        finally:
+            if timer is not None:
+                timer.cancel()
+        if lease is not None:
+            lease.claim = claim
+            lease.raw = raw
+        return raw
+
+    async def release(self, raw: object, claim: Claim | None) -> None:
+        """All the bookkeeping is done before the first suspension."""
+        conn = self._settle(raw, claim)
+        if conn is None:
+            return
+        slot: Slot = conn.data
+        if asyncio._get_running_loop() is not self._loop:  # A finalizer is closing an abandoned coroutine.
+            self._put_back_later(conn, status_of(raw))
+            return
+        self._put_back(conn, slot.driver.status(raw))
+        if slot.job is not None:
+            await asyncio.wait([slot.job])
+
+    async def wait_until(self, done: Callable[[], bool], seconds: float) -> bool:
+        deadline = monotonic() + seconds
+        while not done():
+            if monotonic() >= deadline:
+                return False
+            await asyncio.sleep(POLL)
+        return True
+
+    def start(self) -> None:
+        loop = asyncio.get_running_loop()
+        if not self.started:
+            self._loop = loop
+            self._fill()
+        elif loop is not self._loop:
+            raise PoolError(f'pool "{self.name}" belongs to another event loop: make one pool in each')
+
+    def disown(self) -> list[Conn]:
+        self.jobs = set()
+        self._loop = self._alarm = None
+        return super().disown()
+
+    def _new_signal(self) -> Any:
+        return self._loop.create_future()
+
+    def _signal(self, signal: Any) -> None:
+        _resolve(signal)
+
+    def _set_alarm(self) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+        self._alarm = self._loop.call_later(self._until_alarm(), self._ring, context=Context())
+
+    def _ring(self) -> None:
+        self.tick()
+        self._set_alarm()  # A loop's timers may fire a little early, and then the core has not asked again.
+
+    def _poke(self) -> None:
+        if self._loop is not None:
+            with suppress(RuntimeError):  # The loop is closed.
+                self._loop.call_soon_threadsafe(self.tick)
+
+    def _begin(self, job: Effect, conn: Conn) -> None:
+        # Not through the loop's task factory: an eager one would run the job under the lock.
+        task = asyncio.Task(self._work(job, conn), loop=self._loop, name=f"pgweir {self.name}", context=Context())
+        task.add_done_callback(partial(self._done, job, conn))
+        self.jobs.add(task)
+        if conn.data is not None:
+            conn.data.job = task
+
+    def _done(self, job: Effect, conn: Conn, task: asyncio.Task[object]) -> None:
+        """A callback, since a task that is cancelled before its first step runs none of its own code."""
+        self.jobs.discard(task)
+        if conn.data is not None:
+            conn.data.job = None
+        error = asyncio.CancelledError() if task.cancelled() else task.exception()
+        self._finish(job, conn, task.result() if error is None else None, error)
+
+    async def _work(self, job: Effect, conn: Conn) -> object:
+        if isinstance(job, Open):
+            opening = self.connect()
+            if not isawaitable(opening):
+                opening.close()
+                raise TypeError("connect() is not asynchronous: use pgweir.Pool")
+            return await opening
+        slot: Slot = conn.data
+        driver, raw = slot.driver, slot.raw
+        timer = self._loop.call_later(self.patience, driver.sever, raw)
+        try:
+            if not isinstance(job, Clean):
+                return await raw.close()
+            if not job.reset:
+                await driver.ping(raw)
+            if driver.status(raw) != IDLE:
+                await driver.roll_back(raw)
+            return None
+        finally:
+            timer.cancel()
+
+
+def _resolve(future: Any) -> None:
+    if not future.done():
+        future.set_result(None)
+
+
+@final
+class AsyncLease:
+    """An `async with` block."""
+
+    def __init__(self, pool: object, lender: TaskLender, timeout: float | None) -> None:
+        self._pool = pool  # A pool closes once nothing refers to it.
+        self._lender = lender
+        self._timeout = timeout
+        self._entered = False
+        self.claim: Claim | None = None
+        self.raw: object = None
+
+    def __aenter__(self) -> Any:
+        if self._entered:
+            raise RuntimeError(ONE_BLOCK)
+        self._entered = True
+        return self._lender.acquire(self._timeout, self)
+
+    def __aexit__(self, kind: object, error: object, traceback: object) -> Any:
+        return self._lender.release(self.raw, self.claim)
