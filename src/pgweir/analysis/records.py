@@ -8,6 +8,7 @@ from msgspec import Struct
 from pgweir.stack import Finding, Note, Origin, Severity
 
 type Phase = Literal["steady", "scaled", "rollout"]
+type LayerId = Literal["modes", "sizing", "multiplexing", "prepared", "stack"]
 type Workings = tuple[tuple[str, str], ...]
 """Labelled lines of arithmetic, as in a `Finding`."""
 
@@ -58,6 +59,8 @@ class Gap(Struct, frozen=True, kw_only=True):
     add: str
     """The line of a scenario that closes the gap, and the table that it goes in."""
     origin: Origin
+    likely_over: bool = False
+    """What the files do give suggests a value beyond the break-even."""
 
 
 class Budget(Struct, frozen=True, kw_only=True):
@@ -97,11 +100,15 @@ class Node(Struct, frozen=True, kw_only=True):
     replicas: ByPhase[int]
     limit: int | None
     """Connections that it can open (for a server, admit); None if unlimited or unknown."""
+    always_open: int = 0
+    """Connections that are held with no load at all."""
     clients: int | None = None
     """Connections that can arrive at a pooler or server; None if unknown."""
     client_limit: int | None = None
     demand: float | None = None
     """Connections that the peak load keeps busy on average, or would; None if no load is stated."""
+    busy: float | None = None
+    """The same, cut to the limit."""
     utilisation: float | None = None
     """Demand over limit, in its tightest pool. At 1 and above, a queue stands."""
     wait_chance: float | None = None
@@ -119,13 +126,23 @@ class Binding(Struct, frozen=True, kw_only=True):
     origin: Origin
 
 
+class Figure(Struct, frozen=True):
+    """A number to watch while settings move. Its `key` stays the same."""
+
+    key: str
+    label: str
+    value: float
+    unit: str = ""
+
+
 class Layer(Struct, frozen=True, kw_only=True):
-    id: Literal["modes", "sizing", "multiplexing", "prepared", "stack"]
+    id: LayerId
     title: str
     status: Literal["ok", "warning", "error"]
     """The worst of the findings that belong to it."""
     verdict: str
     workings: Workings
+    figures: list[Figure]
     rules: list[str]
     """The ids of those findings."""
 
@@ -201,3 +218,25 @@ class Timeline(Struct, frozen=True, kw_only=True):
     exits: list[Exit]
     """In order of time."""
     verdict: str
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    """One server's budget at another revision, and now. None where it does not exist."""
+
+    environment: str
+    name: str
+    usable: tuple[int | None, int | None]
+    claim: tuple[ByPhase[int] | None, ByPhase[int] | None]
+    terms: list[tuple[str, int, int]]
+    """Each part of the rollout claim that moved: its label, and its connections before and after."""
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    """What has changed since another revision."""
+
+    base: str
+    changes: list[Change]
+    introduced: list[Finding]
+    resolved: list[Finding]
+    unreadable: str = ""
+    """Why the other revision could not be checked, if it could not; everything then counts as new."""

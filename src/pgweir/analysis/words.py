@@ -1,9 +1,11 @@
 """How figures are written in messages and workings."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Final
 
 from pgweir.stack import NEVER, UNLIMITED, Basis, Value
+
+WHEN: Final = {"steady": "", "scaled": " at full scale", "rollout": " during a rollout"}
 
 
 def number(value: float) -> str:

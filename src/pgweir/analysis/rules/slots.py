@@ -1,0 +1,239 @@
+"""Rules about PostgreSQL's own limits: its slots, and those of roles and databases."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Final
+
+from pgweir.analysis.budget import claim_workings, terms_of
+from pgweir.analysis.claims import total
+from pgweir.analysis.clients import Client, certain, place
+from pgweir.analysis.pools import Pool
+from pgweir.analysis.records import PHASES, ByPhase, Phase, Term, Workings, by_phase
+from pgweir.analysis.rules.registry import flag, rule
+from pgweir.analysis.survey import Survey
+from pgweir.analysis.words import WHEN, cited, listed, number, plural
+from pgweir.stack import Finding, Origin, Server, Severity, Value, errors
+
+_NO_SINGLE_CUT: Final = "no one setting is enough: take {} off the claim in all, or raise the limit"
+
+
+@rule("server-slots-exceeded", Severity.ERROR, "stack")
+def server_slots_exceeded(survey: Survey) -> Iterator[Finding]:
+    """More connections can reach a server than it admits.
+
+    Replicas, processes and pool sizes multiply, and PgBouncer's size applies to every (database, user) pair in every
+    instance. Nothing reads `max_connections`, and PostgreSQL has no queue: it refuses the first login too many. The
+    claim is counted when steady, with every autoscaler at its ceiling, and in a rollout at that ceiling, which is
+    reached when the load is already at its worst. It is only a warning if `max_connections` is not known.
+
+    Fix: lower the pool sizes, the autoscaler's ceiling or the surge; set `max_db_connections`; or pool through
+    PgBouncer in transaction mode. Raise `max_connections` only if the server has the memory.
+
+    Ignore it if something that the files do not show keeps the pools from filling together.
+    """
+    for server in survey.stack.servers:
+        budget = survey.budgets[server.name]
+        if budget.fits:
+            continue
+        phase = next(phase for phase in PHASES if budget.claim[phase] > budget.usable)
+        origin, help = _way_to_fit(budget.terms.rollout, budget.usable)
+        if not survey.pools_on[server.name]:
+            help += ", or pool through PgBouncer"
+        admits = f"admits {number(budget.usable)}"
+        if not budget.limit_known:
+            admits = f"would admit {number(budget.usable)} by default; its max_connections is not known"
+        likely = [] if budget.likely_busy is None else [("likely", f"{number(budget.likely_busy)} busy on average")]
+        yield flag(
+            server.name,
+            f"{_amount(budget.terms[phase])} can reach {server.name}{WHEN[phase]}, which {admits}",
+            origin if origin.file else place(server.max_connections, server),
+            workings=(*_workings(budget.terms, phase), ("limit", budget.limit), *likely, ("error", server.full_error)),
+            help=help,
+            sure=budget.limit_known,
+        )
+
+
+def _amount(terms: Sequence[Term]) -> str:
+    return ("" if all(term.known for term in terms) else "at least ") + plural(total(terms), "connection")
+
+
+def _workings(terms: ByPhase[list[Term]], phase: Phase) -> Workings:
+    """The phase that first fails and, since the help is sized for it, the worst."""
+    worse = total(terms.rollout) > total(terms[phase])
+    worst: Phase = "rollout" if total(terms.rollout) > total(terms.scaled) else "scaled"
+    return claim_workings(terms[phase]) + (claim_workings(terms[worst], worst) if worse else ())
+
+
+def _way_to_fit(terms: Sequence[Term], limit: int) -> tuple[Origin, str]:
+    """The setting that is worth most, and the value at which the claim fits."""
+    settings: dict[tuple[str, str, Origin], list[Term]] = {}
+    for term in terms:
+        settings.setdefault((term.subject, term.setting, term.origin), []).append(term)
+    sized = max(settings.values(), key=total)
+    first, copies, rest = sized[0], sum(term.copies for term in sized), total(terms) - total(sized)
+    size = (limit - rest) // copies
+    if size < 1 or not first.setting:
+        return first.origin, _NO_SINGLE_CUT.format(plural(total(terms) - limit, "connection"))
+    product = f"{number(copies)} x {number(size)}" + (f" + {number(rest)}" if rest else "")
+    proof = f" ({product} = {number(copies * size + rest)})" if copies > 1 or rest else ""
+    whose = f" of {first.subject}" if len(settings) > 1 else ""
+    return first.origin, f"set {first.setting}{whose} to {number(size)}{proof}"
+
+
+@rule("role-limit-exceeded", Severity.ERROR, "stack")
+def role_limit_exceeded(survey: Survey) -> Iterator[Finding]:
+    """More connections can log in as a role than its `CONNECTION LIMIT` admits.
+
+    A role's limit spans all databases, and is checked before the server's slots: logins fail while the server still
+    has room.
+
+    Fix: lower the pools that use the role, set `max_user_connections` in PgBouncer, or raise the limit with
+    `ALTER ROLE`.
+
+    Ignore it if the role is a superuser, to which the limit does not apply.
+    """
+    for server in survey.stack.servers:
+        yield from _over_limits(
+            survey,
+            server,
+            "role",
+            server.role_limits,
+            errors.ROLE_LIMIT,
+            lambda client: client.service.user,
+            lambda pool: pool.rules.user,
+        )
+
+
+@rule("database-limit-exceeded", Severity.ERROR, "stack")
+def database_limit_exceeded(survey: Survey) -> Iterator[Finding]:
+    """More connections can reach a database than its `CONNECTION LIMIT` admits.
+
+    A database's limit spans all roles. PgBouncer counts `max_db_connections` for each entry, so two entries that lead
+    to one database can together pass it.
+
+    Fix: lower the pools that reach the database, or raise the limit with `ALTER DATABASE`.
+
+    Ignore it if those clients are superusers, who are counted but never refused.
+    """
+    for server in survey.stack.servers:
+        yield from _over_limits(
+            survey,
+            server,
+            "database",
+            server.database_limits,
+            errors.DATABASE_LIMIT,
+            lambda client: client.service.database,
+            lambda pool: pool.rules.dbname,
+        )
+
+
+def _over_limits(
+    survey: Survey,
+    server: Server,
+    noun: str,
+    limits: Value[Mapping[str, int]],
+    error: str,
+    of_client: Callable[[Client], Value[str]],
+    of_pool: Callable[[Pool], str],
+) -> Iterator[Finding]:
+    users: dict[str, tuple[list[Client], list[Pool]]] = {name: ([], []) for name in limits.value}
+    for client in survey.clients_of(server):
+        if (name := of_client(client)).known and name.value in users:
+            users[name.value][0].append(client)
+    for pool in survey.pools_on[server.name]:
+        if of_pool(pool) in users:
+            users[of_pool(pool)][1].append(pool)
+    for who, limit in limits.value.items():
+        terms = _terms(*users[who])
+        if phase := next((phase for phase in PHASES if total(terms[phase]) > limit), None):
+            origin, help = _way_to_fit(terms.rollout, limit)
+            yield flag(
+                server.name,
+                f"{_amount(terms[phase])} can reach {noun} {who}{WHEN[phase]}, which admits {number(limit)}",
+                origin if origin.file else limits.origin,
+                workings=(
+                    *_workings(terms, phase),
+                    ("limit", cited(f"CONNECTION LIMIT {number(limit)}", limits)),
+                    ("error", error.format(name=who)),
+                ),
+                help=help,
+                sure=certain(limits),
+            )
+
+
+def _terms(clients: list[Client], pools: list[Pool]) -> ByPhase[list[Term]]:
+    return by_phase(lambda phase: terms_of(clients, pools, phase))
+
+
+@rule("pool-unbounded", Severity.WARNING, "stack")
+def pool_unbounded(survey: Survey) -> Iterator[Finding]:
+    """A service that connects straight to a server has no ceiling on its connections.
+
+    Go's `database/sql`, Django without a pool, and SQLAlchemy's `NullPool` open a connection for every concurrent
+    caller. When queries slow down, callers pile up, and the service takes every slot that the server has.
+
+    Fix: give the pool a maximum. If the number of threads bounds it, say so with `threads` in the scenario.
+
+    Ignore it if concurrency is limited in some other way.
+    """
+    for server in survey.stack.servers:
+        for client in survey.clients_of(server):
+            if client.unbounded:
+                yield flag(
+                    client.name,
+                    f"{client.name} opens a connection to {server.name} for every concurrent caller, with no ceiling",
+                    client.origin,
+                    help=f"set {client.setting}, or state its threads per process in the scenario",
+                )
+
+
+@rule("claim-incomplete", Severity.WARNING, "stack")
+def claim_incomplete(survey: Survey) -> Iterator[Finding]:
+    """A factor of a server's budget is not in the files.
+
+    pgweir does not guess a worker count, the number of users behind a wildcard entry, or `max_connections`. It counts
+    the least that is possible, and gives the value at which the budget breaks. This is a note, unless more users can
+    log in to a pooler than there is room for.
+
+    Fix: add the line that the finding gives to `pgweir.toml`. `pgweir init` writes that file.
+
+    Ignore it if you know that the value is well below the break-even.
+    """
+    for budget in survey.budgets.values():
+        for gap in budget.gaps:
+            yield flag(
+                gap.subject,
+                f"{gap.what} of {gap.subject} is not known: {gap.break_even}",
+                gap.origin,
+                help=f"add {gap.add} in pgweir.toml",
+                minor=not gap.likely_over,
+            )
+
+
+@rule("target-unknown", Severity.NOTE, "stack")
+def target_unknown(survey: Survey) -> Iterator[Finding]:
+    """The files do not say which server a service or pooler connects to.
+
+    The address is often in a secret. What can be opened is still counted, but against no server, and every server's
+    claim is then a lower bound.
+
+    Fix: name the server in `pgweir.toml`, with `via` for a service or `server` for a pooler.
+
+    Ignore it if the server is checked elsewhere.
+    """
+    terms = survey.unplaced_terms
+    by_subject: dict[str, dict[Phase, list[Term]]] = {}
+    for phase in PHASES:
+        for term in terms[phase]:
+            by_subject.setdefault(term.subject, {each: [] for each in PHASES})[phase].append(term)
+    for subject, own in by_subject.items():
+        counts = {total(own[phase]): phase for phase in reversed(PHASES)}
+        figures = listed(f"{number(count)}{WHEN[phase]}" for count, phase in sorted(counts.items()))
+        least = "" if all(term.known for term in own["rollout"]) else "at least "
+        key = "via" if subject in survey.clients else "server"
+        yield flag(
+            subject,
+            f"{subject} connects to a server that is not known; it can open {least}{figures}",
+            own["rollout"][0].origin,
+            workings=claim_workings(own["rollout"]),
+            help=f'describe the server under [[postgres]] in pgweir.toml, and give {subject} {key} = "its name"',
+        )
