@@ -85,7 +85,8 @@ class Daemon:
         """A libpq connection string, password included."""
         # Each is spelled out, so that no PG* variable can lead elsewhere or change what is sent.
         address = {"host": self.host, "hostaddr": self.host, "port": self.port, "sslmode": "prefer", "options": ""}
-        return make_conninfo(**address | {"user": user, "dbname": dbname, "password": password_of(user)} | options)
+        options = address | {"user": user, "dbname": dbname, "password": password_of(user)} | options
+        return make_conninfo(**options)
 
     def url(self, user: str = "app", dbname: str = "app") -> str:
         return f"postgresql://{user}:{password_of(user)}@{self.host}:{self.port}/{dbname}"
@@ -214,7 +215,7 @@ def _template(program: Program) -> Path:
         *("--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync", "--wal-segsize=1"),
     )
     with sandbox.write("setup.sql", "GRANT ALL ON SCHEMA public TO PUBLIC\n").open() as setup:
-        command = [program.path, "--single", "-F", "-D", "data", "template1"]
+        command = [str(program.path), "--single", "-F", "-D", "data", "template1"]
         sandbox.spawn(command, stdin=setup, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait()
     return sandbox.folder / "data"
 
