@@ -1,6 +1,8 @@
 """Real servers for every test, and the settings that all tests share."""
 
 import os
+import shutil
+import sysconfig
 from contextlib import ExitStack
 
 import pytest
@@ -15,11 +17,21 @@ settings.register_profile(
 settings.load_profile("pgweir")
 
 
+def _lack(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def _need(find):
     try:
         return find()
     except MissingProgram as missing:
-        return (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))
+        return _lack(str(missing))
+
+
+@pytest.fixture(scope="session")
+def locust_program():
+    found = shutil.which("locust", path=sysconfig.get_path("scripts")) or shutil.which("locust")
+    return found or _lack("Locust was not found. Install it with `pip install locust`")
 
 
 @pytest.fixture(scope="session")
