@@ -31,7 +31,11 @@ def extensions() -> list[Extension]:
     files = sorted(str(path) for hot in HOT for path in Path("src/pgweir").glob(hot) if path.stem != "__init__")
     # The build environment lacks most run-time dependencies, so only the compiled files are held to their types here.
     checks = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
-    return mypycify([*checks, *files], group_name="pgweir._hot", debug_level="0")
+    compiled = mypycify([*checks, *files], group_name="pgweir._hot", debug_level="0")
+    for extension in compiled:
+        # Without this, the C compiler may not inline one function of a shared library into another.
+        extension.extra_compile_args = [*extension.extra_compile_args, "-fno-semantic-interposition"]
+    return compiled
 
 
 setup(ext_modules=extensions(), cmdclass={"build_ext": AllOrNothing})

@@ -59,7 +59,9 @@ class Queue:
     def since_us(self) -> i64:
         """When the first waiter arrived."""
         first = self.line.first
-        return FOREVER if first is None else first.since_us
+        if first is None:
+            return FOREVER
+        return first.since_us
 
     def timeout_us(self, policy: Policy) -> i64:
         return on_grid(self.since_us() + policy.wait_timeout_us, policy.wait_grain_us)

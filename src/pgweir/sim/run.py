@@ -89,7 +89,7 @@ class Run:
         self._start_us = self.world.now_us
 
     def _apply_load(self) -> None:
-        world, books = self.world, self.books
+        books = self.books
         changes: dict[int, list[Callable[[], None]]] = {}
         for deployment in self.deployments:
             service, traffic = deployment.service, deployment.traffic

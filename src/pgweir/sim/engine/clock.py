@@ -87,5 +87,7 @@ class Heap:
         keys[at] = key
         keys[size] = slot
         self._size = size
-        self.first_us = keys[0] >> _SLOT_BITS if size else FOREVER
+        self.first_us = FOREVER
+        if size:
+            self.first_us = keys[0] >> _SLOT_BITS
         return self._slots[slot]
