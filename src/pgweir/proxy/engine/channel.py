@@ -1,0 +1,187 @@
+"""One socket, to a client or to a server.
+
+It starts out `talking`: what arrives is kept in the inbox for a coroutine. After the login a subclass relays it.
+Memory stays bounded because whoever feeds a channel stops reading while that channel has a `backlog`.
+"""
+
+import os
+import ssl
+from asyncio import Future
+from socket import socket
+from typing import Any, Final
+
+from librt.strings import BytesWriter
+from mypy_extensions import i64
+
+from pgweir.proxy.engine.poller import HUNG_UP, ON_CHANGE, READABLE, WRITABLE, Endpoint, Poller
+from pgweir.proxy.engine.tls import Tls
+
+CHUNK: Final = 1 << 16
+
+_read: Final[Any] = os.read
+_write: Final[Any] = os.write
+
+
+class Channel(Endpoint):
+    def __init__(self, poller: Poller, sock: socket, number: int) -> None:
+        self.poller = poller
+        self.fd = sock.fileno()
+        self.tls: Tls | None = None
+        self.backlog: bytearray | None = None
+        """What the kernel has not yet taken."""
+        self.inbox: BytesWriter | None = None
+        """What has arrived and cannot be dealt with yet."""
+        self.needed: i64 = 0
+        """The size at which the inbox is worth another look."""
+        self.remaining: i64 = 0
+        """Bytes still to come of a message that is passing through."""
+        self.reading = True
+        self.talking = True
+        self.closed = False
+        self.request_us = poller.now_us
+        self.connect_us = poller.now_us
+        self.news: Future[None] | None = None
+        """Completed when there is more in the inbox, the backlog has gone, or the socket has closed."""
+        self.fault = ""
+        """Why TLS failed."""
+        self.sock = sock
+        self.number = number
+        poller.add(self.fd, READABLE | ON_CHANGE, self)
+
+    def ready(self, events: i64) -> None:
+        if events & WRITABLE:
+            self._flush()
+        # What precedes a hang-up is read even while paused: the kernel's buffer bounds it, and it may say why.
+        if self.closed or not (events & HUNG_UP or (self.reading and events & READABLE)):
+            return
+        try:
+            data: bytes = _read(self.fd, CHUNK)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if len(data) == 0:
+            self.lost()
+            return
+        if len(data) == CHUNK or events & HUNG_UP:
+            self._watch()  # There is more, and it would not be reported again.
+        self._arrived(data)
+
+    def relay(self, data: bytes) -> None:
+        raise NotImplementedError
+
+    def lost(self) -> None:
+        """The other end has gone."""
+        self.hang_up()
+
+    def drained(self) -> None:
+        """The backlog has gone."""
+
+    def send(self, data: bytes) -> None:
+        tls = self.tls
+        if tls is None:
+            self._transmit(data)
+        elif tls.established and not self.closed:
+            self._transmit(tls.encrypt(data))
+
+    def start_tls(self, tls: Tls) -> None:
+        """The inbox is taken to be the start of the handshake."""
+        self.tls = tls
+        self._arrived(self.take())
+
+    def keep(self, data: bytes) -> i64:
+        """Add to the inbox, and return its size."""
+        inbox = self.inbox
+        if inbox is None:
+            inbox = self.inbox = BytesWriter()
+        inbox.write(data)
+        return len(inbox)
+
+    def take(self) -> bytes:
+        """Empty the inbox."""
+        inbox = self.inbox
+        self.inbox = None
+        return b"" if inbox is None else inbox.getvalue()
+
+    def set_reading(self, reading: bool) -> None:
+        if reading != self.reading and not self.closed:
+            self.reading = reading
+            self._watch()
+
+    def hang_up(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self.backlog = None
+            self.poller.remove(self.fd)
+            self.sock.close()
+            self.tell()
+
+    def _arrived(self, data: bytes) -> None:
+        tls = self.tls
+        if tls is not None:
+            data = self._decrypt(tls, data)
+            if self.closed:
+                return
+        if self.talking:
+            self.set_reading(self.keep(data) <= CHUNK)
+            self.tell()
+        elif len(data) > 0:
+            self.relay(data)
+
+    def _decrypt(self, tls: Tls, data: bytes) -> bytes:
+        try:
+            data = tls.decrypt(data)
+        except ssl.SSLError as error:
+            self.fault = str(error)
+        answer = tls.answer()
+        if len(answer) > 0:
+            self._transmit(answer)
+        if len(self.fault) > 0:
+            self.tls = None
+            self.lost()
+        return data
+
+    def _transmit(self, data: bytes) -> None:
+        if self.closed:
+            return
+        backlog = self.backlog
+        if backlog is not None:
+            backlog.extend(data)
+            return
+        sent = self._offer(data)
+        if 0 <= sent < len(data):
+            self.backlog = bytearray(data[sent:])
+            self._watch()
+
+    def _offer(self, data: object) -> i64:
+        """How much the kernel took; or -1 if the socket is broken, which the poller is about to report."""
+        try:
+            sent: i64 = _write(self.fd, data)
+        except BlockingIOError:
+            return 0
+        except OSError:
+            return -1
+        return sent
+
+    def _flush(self) -> None:
+        backlog = self.backlog
+        if backlog is None:
+            return
+        sent = self._offer(backlog)
+        if 0 <= sent < len(backlog):
+            del backlog[:sent]
+            return
+        self.backlog = None
+        self._watch()
+        self.tell()
+        self.drained()
+
+    def _watch(self) -> None:
+        events = (READABLE if self.reading else 0) | (0 if self.backlog is None else WRITABLE)
+        self.poller.modify(self.fd, events | ON_CHANGE)
+
+    def tell(self) -> None:
+        news = self.news
+        self.news = None
+        if news is not None and not news.done():
+            news.set_result(None)
