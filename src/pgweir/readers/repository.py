@@ -1,19 +1,129 @@
-"""A repository's files, joined into stacks."""
+"""A repository's files, sorted by what they are and joined into a stack for each alternative."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Final
 
 from msgspec import structs
 
-from pgweir.readers import pgbouncer_ini_stack, postgresql_conf
-from pgweir.stack import Note, Stack
+from pgweir.readers.apps.services import Applications
+from pgweir.readers.deploy import compose, dockerfile, kustomize, manifests, pgbouncer_images, postgres_images, procfile
+from pgweir.readers.deploy.launch import Launch
+from pgweir.readers.deploy.model import Container, Deployment, Workload, rank_of
+from pgweir.readers.join import Joiner
+from pgweir.readers.loose_files import LooseFiles
+from pgweir.readers.tree import Tree, folder_of, name_of, upwards
+from pgweir.stack import Component, Note, Stack
+
+_ABOUT_POSTGRES: Final = re.compile(r"postgres|pgbouncer|database", re.IGNORECASE)
+_SQL_PROXY: Final = re.compile(r"cloud-?sql-proxy|gce-proxy|alloydb-auth-proxy")
 
 
 def read_repository(folders: Sequence[Path], texts: Mapping[str, str]) -> tuple[list[Stack], list[Note]]:
-    inis = [pgbouncer_ini_stack.to_stack(pgbouncer_ini_stack.read_ini(Path(n))) for n in texts if n.endswith(".ini")]
-    confs = [postgresql_conf.to_stack(postgresql_conf.read_conf(Path(n))) for n in texts if n.endswith(".conf")]
-    if not (inis and confs):
-        return inis or confs, []
-    ini, conf = inis[0], confs[0]
-    stack = ini.replacing(structs.replace(conf.servers[0], name=ini.servers[0].name))
-    return [structs.replace(stack, findings=ini.findings + conf.findings, notes=ini.notes + conf.notes)], []
+    """The stacks, the likeliest to be production first, and the notes that would explain there being none."""
+    tree = Tree(folders, texts)
+    stacks = _Repository(tree).stacks()
+    if not stacks and tree.set_aside:
+        tree = Tree(folders, texts, aside=True)
+        stacks = _Repository(tree).stacks()
+    elif tree.set_aside:
+        shown = ", ".join(sorted(tree.set_aside, key=len)[:5]) + (", ..." if len(tree.set_aside) > 5 else "")
+        tree.note("assumed", tree.roots[0], f"tests, examples and documentation are not deployed: {shown}")
+    notes, findings = tuple(tree.notes), tuple(tree.findings)
+    stacks = [
+        structs.replace(stack, notes=notes, findings=stack.findings + (() if index else findings))
+        for index, stack in enumerate(stacks)
+    ]
+    skipped = [note for note in notes if note.action == "skipped"]
+    return stacks, skipped + [Note("skipped", "", finding.message) for finding in findings]
+
+
+class _Repository:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._applications = Applications(tree)
+        self._loose = LooseFiles(tree, self._applications)
+
+    def stacks(self) -> list[Stack]:
+        deployments = list(self._deployments())
+        containers = (one for each in deployments for workload in each.workloads for one in workload.containers)
+        self._applications.projects.learn(containers)
+        joiners = [self._join(deployment) for deployment in deployments]
+        self._loose.attach(joiners)
+        ranked = [(rank_of(joiner.deployment.environment), joiner) for joiner in joiners if joiner.certain]
+        ranked.sort(key=lambda pair: (not pair[1].has_services, pair[0], -pair[1].deployment.weight))
+        distinct: dict[object, Stack] = {}
+        for joiner in (*(joiner for _, joiner in ranked), *self._loose.joiners()):
+            stack = joiner.stack()
+            if stack.servers or stack.poolers or stack.services:
+                distinct.setdefault((_content(stack), stack.findings), stack)
+        stacks = list(distinct.values())
+        return stacks
+
+    def _deployments(self) -> Iterator[Deployment]:
+        tree = self._tree
+        charts = {folder for folder, names in tree.inside.items() if "Chart.yaml" in names}
+        found: dict[str, list[str]] = defaultdict(list)
+        for file in tree.files:
+            name = name_of(file)
+            if file not in tree.named:
+                if not name.endswith((".yaml", ".yml", "Kustomization", "Procfile")) or "lock" in name:
+                    continue
+                if charts and charts.intersection(upwards(folder_of(file))):
+                    continue
+            if name in kustomize.NAMES or name == "Procfile":
+                found["Procfile" if name == "Procfile" else "kustomize"].append(file)
+            elif (text := tree.read(file)) and manifests.looks_like(text.value):
+                found["kubernetes"].append(file)
+            elif text and compose.looks_like(text.value):
+                found["compose"].append(file)
+        for chart in sorted(charts):
+            is_nested = charts.intersection(list(upwards(chart))[1:])
+            texts = filter(None, map(tree.read, tree.beneath(chart)))
+            if not is_nested and any(_ABOUT_POSTGRES.search(text.value) for text in texts):
+                tree.note("skipped", chart, f"is a Helm chart; run `helm template {chart} | pgweir check -`")
+        yield from manifests.deployments(tree, found["kubernetes"], found["kustomize"])
+        yield from compose.deployments(tree, found["compose"])
+        yield from (procfile.deployment(tree, file) for file in found["Procfile"])
+
+    def _join(self, deployment: Deployment) -> Joiner:
+        tree, joiner = self._tree, Joiner(deployment)
+        applications: list[tuple[Workload, Container]] = []
+        secrets: set[str] = set()
+        for workload in deployment.workloads:
+            for declared in workload.containers:
+                build = self._applications.projects.known_build(declared)
+                container = dockerfile.built(tree, structs.replace(declared, build=build))
+                launch = Launch(tree, container)
+                name = workload.name if len(workload.containers) == 1 else None
+                if pgbouncer_images.is_pooler(container, launch):
+                    name = name or (
+                        workload.name if "bouncer" in workload.name else f"{workload.name}-{container.name}"
+                    )
+                    joiner.listen(
+                        pgbouncer_images.pooler(tree, name, container, launch, self._loose.only_ini), workload
+                    )
+                elif postgres_images.is_server(container, launch):
+                    joiner.listen(postgres_images.server(tree, workload.name, container, launch), workload)
+                    secrets.update(text.doubt for text in container.env.values())
+                    secrets.update(container.missing)
+                elif not _SQL_PROXY.search(container.repository):
+                    applications.append((workload, structs.replace(container, image=declared.image)))
+        for workload, container in applications:
+            # Sharing the server's Secret is as good a sign of connecting as depending on it.
+            shares = any(source in reason for source in container.missing if "Secret" in source for reason in secrets)
+            linked = shares or bool(joiner.dependencies(workload))
+            for connected in self._applications.in_container(
+                workload.name, workload, container, joiner.findings, linked=linked
+            ):
+                joiner.connect(connected, workload)
+        return joiner
+
+
+def _content(component: Component) -> object:
+    """All that it says, apart from where it says it."""
+    given = tuple(sorted((name, repr(value.value), value.known) for name, value in component.given.items()))
+    inner = (part for parts in component.parts.values() for part in (parts if isinstance(parts, tuple) else [parts]))
+    return given, tuple((part.name, _content(part)) for part in inner)

@@ -7,7 +7,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Final, Literal
@@ -19,7 +19,6 @@ from pgweir.readers.syntax import yaml
 from pgweir.readers.syntax.text import Text
 from pgweir.stack import Finding, InputError, Note, Severity
 
-STDIN: Final = "<stdin>"
 MAX_FILE_BYTES: Final = 8 << 20
 
 _NEVER: Final = frozenset((
@@ -62,21 +61,19 @@ def upwards(folder: str) -> Iterator[str]:
 
 
 class Tree:
-    def __init__(self, paths: Sequence[Path], *, aside: bool = False) -> None:
+    def __init__(self, folders: Sequence[Path], texts: Mapping[str, str], *, aside: bool = False) -> None:
         """With `aside`, folders of tests, examples and documentation are searched too."""
-        self.named: set[str] = set()
+        self._texts: dict[str, Text | None] = {join(name): Text(text, join(name), 1) for name, text in texts.items()}
+        self.named = set(self._texts)
         """Files that the user named. They are read whatever they are called, and refused if they are broken."""
-        self.roots: list[str] = []
-        self.files: list[str] = []
+        self.roots = [join(folder.as_posix()) for folder in folders]
         self.set_aside: list[str] = []
         self.notes: dict[Note, None] = {}
         self.findings: dict[Finding, None] = {}
-        self._texts: dict[str, Text | None] = {}
         self._documents: dict[str, list[yaml.Map]] = {}
         self._aside = aside
-        for path in paths:
-            self._add(path)
-        self.files = list(dict.fromkeys(self.files))
+        found = sorted(file for root in self.roots for file in self._walk(root))
+        self.files = list(dict.fromkeys([*self._texts, *found]))
         self.inside: dict[str, list[str]] = defaultdict(list)
         """The names of the files in each folder."""
         for file in self.files:
@@ -86,20 +83,9 @@ class Tree:
             for child, parent in pairwise(upwards(folder)):
                 self._children[parent][child] = None
 
-    def _add(self, path: Path) -> None:
-        name = join(path.as_posix())
-        if name == "-":
-            name = STDIN
-        elif path.is_dir():
-            self.roots.append(name)
-            self.files += self._walk(name, _ignores_above(path))
-            return
-        self._texts[name] = Text(read_text(Path("/dev/stdin") if name == STDIN else path), name, 1)
-        self.named.add(name)
-        self.files.append(name)
-
-    def _walk(self, root: str, above: Ignores) -> Iterator[str]:
-        pending = [("" if root == "." else root.rstrip("/") + "/", Path(root).resolve().as_posix() + "/", above)]
+    def _walk(self, root: str) -> Iterator[str]:
+        start = Path(root).resolve()
+        pending = [("" if root == "." else root.rstrip("/") + "/", start.as_posix() + "/", _ignores_above(start))]
         while pending:
             prefix, absolute, ignores = pending.pop()
             try:
@@ -129,13 +115,15 @@ class Tree:
                 return path[len(root) + 1 :] or "."
         return name_of(path) if path in self.named else path
 
-    def beneath(self, folder: str, keep: Callable[[str], bool] = lambda _: True) -> Iterator[str]:
-        """The files in a folder and in those below it that `keep` accepts."""
-        pending = [folder]
-        while pending:
-            here = pending.pop()
-            yield from (join(here, name) for name in self.inside.get(here, ()))
-            pending += filter(keep, self._children.get(here, ()))
+    def folders_beneath(self, folder: str) -> list[str]:
+        """The folder itself, and all those below it."""
+        found = [folder]
+        for here in found:
+            found += self._children.get(here, ())
+        return found
+
+    def beneath(self, folder: str) -> Iterator[str]:
+        return (join(here, name) for here in self.folders_beneath(folder) for name in self.inside.get(here, ()))
 
     def read(self, path: str) -> Text | None:
         """A file that was found or that another refers to. None if it is not there, or is refused."""
@@ -199,7 +187,6 @@ def _ignore_file(folder: str) -> Ignores:
 
 def _ignores_above(root: Path) -> Ignores:
     """Those of the repository that the folder is in, unless they ignore the very folder that the user named."""
-    root = root.resolve()
     ignores: Ignores = ()
     for folder in (root, *root.parents):
         if folder != root:

@@ -120,7 +120,9 @@ class Cluster:
         return Workload(
             name=name,
             origin=(resource.text("metadata", "name") or resource.at).place,
-            containers=tuple(self._container(one, pod, namespace, prepared) for one in pod.maps("containers") + lasting),
+            containers=tuple(
+                self._container(one, pod, namespace, prepared) for one in pod.maps("containers") + lasting
+            ),
             scale=self._scale(resource),
             namespace=namespace,
         )

@@ -39,7 +39,7 @@ class Launch:
 
     def _run(self, command: list[Text]) -> None:
         if not command or command[0].value in _NOT_A_LAUNCH:
-            return
+            return None
         self.commands.append(command)
         for index, word in enumerate(command):
             rest = command[index + 1 :]

@@ -9,7 +9,7 @@ from pgweir.readers.deploy import kubernetes, kustomize
 from pgweir.readers.deploy.alternatives import Piece, choices
 from pgweir.readers.deploy.model import Deployment, environment_in
 from pgweir.readers.syntax.yaml import Map
-from pgweir.readers.tree import STDIN, Tree, folder_of, name_of
+from pgweir.readers.tree import Tree, folder_of, name_of
 
 _KIND: Final = re.compile(rf"""\bkind["']? *: *["']?(?:{"|".join(kubernetes.KINDS)}|List)\b""")
 _DATA: Final = ("ConfigMap", "Secret")
@@ -34,7 +34,7 @@ def deployments(tree: Tree, files: Sequence[str], kustomizations: Sequence[str])
             resources = [resource for resource in resources if resource.word("kind") in _DATA]
         pieces += _pieces(tree, file, resources)
     for choice in choices(sorted(pieces, key=lambda piece: piece.path)):
-        deployment = Deployment(name=choice.name or "Kubernetes", environment=choice.environment)
+        deployment = Deployment(name=choice.name or "Kubernetes", environment=choice.environment, weight=1)
         kubernetes.Cluster(tree, [resource for content in choice.contents for resource in content]).fill(deployment)
         yield deployment
 
@@ -49,7 +49,8 @@ def _pieces(tree: Tree, file: str, documents: list[Map]) -> Iterator[Piece[list[
     for document in documents:
         for resource in document.maps("items") if document.word("kind").endswith("List") else [document]:
             if resource.word("kind") in kubernetes.KINDS:
-                namespace = "" if file == STDIN else resource.word("metadata", "namespace")
+                # What one named file holds, as from `kubectl get -A`, is one cluster.
+                namespace = "" if file in tree.named else resource.word("metadata", "namespace")
                 by_environment[environment_in(path) or environment_in(namespace)].append(resource)
     for environment, resources in by_environment.items():
         tree.note("read", file, "kustomization" if name_of(file) in kustomize.NAMES else "Kubernetes")

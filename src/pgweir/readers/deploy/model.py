@@ -130,6 +130,8 @@ class Listener(Struct, frozen=True):
     upstream: Mapping[str, Address] = {}
     """For a pooler, where each database entry leads."""
     findings: tuple[Finding, ...] = ()
+    on_demand: bool = False
+    """It is left out of the stack unless something connects to it."""
 
 
 class Deployment(Struct, kw_only=True):
@@ -137,6 +139,8 @@ class Deployment(Struct, kw_only=True):
 
     name: str
     environment: str = ""
+    weight: int = 0
+    """Of two for one environment, the heavier is likelier to be production."""
     workloads: list[Workload] = []
     routes: dict[str, list[Route]] = {}
     """By host name. Kubernetes adds `name.namespace`, and Compose `localhost` for published ports."""

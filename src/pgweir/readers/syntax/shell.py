@@ -102,7 +102,7 @@ def assignment(word: Text) -> tuple[str, Text] | None:
     if not equals or not re.fullmatch(r"[\w.-]+", name.strip()):
         return None
     value = word[len(name) + 1 :]
-    return name.strip(), value.named(name.strip())
+    return name.strip(), (value if value.value else word.saying("")).named(name.strip())
 
 
 def option(command: Sequence[Text], *flags: str) -> Text | None:

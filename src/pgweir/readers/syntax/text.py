@@ -43,8 +43,10 @@ class Text(Struct, frozen=True):
         if (start, end) == (0, len(self.value)):
             return self
         if self.pieces:
-            inside = (piece[max(0, start - at) : end - at] for at, piece in self.pieces if at < end)
-            return joined(inside, self)
+            overlapping = ((at, piece) for at, piece in self.pieces if at < end and at + len(piece.value) > start)
+            inside = [piece[max(0, start - at) : end - at] for at, piece in overlapping]
+            line = next((piece.line for piece in inside if piece.file == self.file and not piece.key), self.line)
+            return joined(inside, Text("", self.file, line))
         part = self.value[start:end]
         if self.source:
             breaks = self.source.count("\n", 0, max(0, self.source.find(part.strip().partition(" ")[0])))

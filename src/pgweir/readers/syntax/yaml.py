@@ -110,7 +110,7 @@ def _build(text: Text, duplicates: list[Text]) -> Iterator[Node]:
             key = top.key.value if top and top.key else ""
             if not event.style and event.value in _NULLS:
                 node = None
-            elif event.end_mark.line == event.start_mark.line:  # type: ignore[union-attr]
+            elif event.end_mark.line == event.start_mark.line and "\n" not in event.value:
                 node = Text(event.value, file, line, key, "{}: {}")
             else:
                 node = _several_lines(event, text, key)

@@ -1,0 +1,202 @@
+"""Which of a Python project's pools a given command opens."""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+from msgspec import structs
+
+from pgweir.readers.apps import python_pools
+from pgweir.readers.apps.model import Client, Start, names
+from pgweir.readers.apps.python_evaluator import Evaluator
+from pgweir.readers.apps.python_modules import Modules
+from pgweir.readers.apps.python_values import Function, Scope, Val
+from pgweir.readers.deploy.model import environment_in, rank_of
+from pgweir.readers.syntax.text import Text
+from pgweir.readers.tree import name_of
+from pgweir.stack import Origin
+
+_FLASK_URL: Final = "SQLALCHEMY_DATABASE_URI"
+_SITE: Final = re.compile(rf"\b(?:{'|'.join(python_pools.CONSTRUCTORS)})\(|{_FLASK_URL}['\"\]]* *[=:]")
+_LIBRARY: Final = re.compile(r"sqlalchemy|sqlmodel|asyncpg|psycopg", re.IGNORECASE)
+_ONE_OFF: Final = re.compile(
+    r"(?:^|/)(?:scripts?|tools|bin|alembic|migrations?|seeds?|notebooks?|commands)/"
+    r"|(?:^|/)(?:test|conftest|seed|migrat|init_db|create_|setup|check_|debug|fix_|reset|backfill|bench)[^/]*$|_test\.py$"
+)
+_SESSION_SQL: Final = {
+    "advisory-locks": re.compile(r"^[^#\n]*SELECT pg_(?:try_)?advisory_lock\(", re.IGNORECASE | re.MULTILINE),
+    "listen": re.compile(r"""^[^#\n]*(?:execute\((?:text\()?f?["']LISTEN )""", re.MULTILINE),
+}
+_MAX_CALLERS: Final = 3
+
+type Definition = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def sites(start: Start, files: Sequence[str]) -> list[str]:
+    """Those of the files that seem to make a pool."""
+    texts = filter(None, map(start.tree.read, files))
+    return [text.file for text in texts if _has_site(text.value)]
+
+
+def _has_site(text: str) -> bool:
+    return ("_engine(" in text or "ool(" in text or _FLASK_URL in text) and bool(
+        _SITE.search(text) and _LIBRARY.search(text)
+    )
+
+
+def clients(start: Start, modules: Modules) -> list[Client]:
+    entries = list(_entries(start, modules))
+    reached = modules.reachable(entries)
+    files = sites(start, reached)
+    if not files and (not entries or start.launch.calls("celery", "arq", "rq", "dramatiq")):  # They import by name.
+        own = start.project.called(r".*\.py")
+        reached = [file for file in own if file in start.tree.named or not _ONE_OFF.search(_inside(start, file))]
+        files = sites(start, reached)
+    if not files:
+        return []
+    evaluator = Evaluator(modules, start.env, python_pools.CONSTRUCTORS)
+    for file in files:
+        evaluator.module(file)
+    for file in files:
+        _call_factories(start, modules, evaluator, file, reached)
+    made = [_flask(start, evaluator, files), *(python_pools.client(start, call) for call in evaluator.calls)]
+    found = _lasting(start, [client for client in made if client and not client.address.foreign])
+    for client in found:
+        start.tree.note("read", client.pool.origin.file or "", client.pool.program)
+    if len(found) == 1 and (features := names(_session_features(start, reached))):
+        found = [structs.replace(found[0], traits={**found[0].traits, "session_features": features})]
+    return found
+
+
+def _inside(start: Start, file: str) -> str:
+    return file.removeprefix(start.project.folder + "/")
+
+
+def _entries(start: Start, modules: Modules) -> Iterator[str]:
+    """The modules that the command names: `app.main:app`, `-m worker`, `-A tasks` or `run.py`."""
+    own = set(start.project.files)
+    for command in start.launch.commands:
+        for before, word in zip(command, command[1:], strict=False):
+            name = word.value.removeprefix("--app=").partition(":")[0]
+            is_module = ":" in word.value or before.value in ("-m", "-A", "--app", "arq") or name != word.value
+            if before.value in ("-c", "--config") or not (is_module or name.endswith(".py")):
+                continue
+            path = name.removeprefix("./").removeprefix("/app/").removesuffix(".py").replace(".", "/")
+            for candidate in (f"{path}/__main__", path, path.rpartition("/")[0]):
+                if files := [file for file in modules.ending_in(candidate) if file in own]:
+                    if not _ONE_OFF.search(_inside(start, files[0])) or len(start.launch.commands) == 1:
+                        yield min(files, key=len)
+                    break
+
+
+def _definitions(module: ast.Module | None) -> Iterator[tuple[str, Definition]]:
+    """Each function and method, after the name of its class."""
+    for node in module.body if module else ():
+        for member in node.body if isinstance(node, ast.ClassDef) else [node]:
+            if isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef):
+                yield getattr(node, "name", "") if member is not node else "", member
+
+
+def _source(start: Start, file: str, node: Definition) -> str:
+    text = start.tree.read(file)
+    return "\n".join(text.value.split("\n")[node.lineno - 1 : node.end_lineno]) if text else ""
+
+
+def _call_factories(start: Start, modules: Modules, evaluator: Evaluator, file: str, reached: Sequence[str]) -> None:
+    """Reach the calls that stand in functions: through their callers if possible, since those know the arguments."""
+    for owner, node in _definitions(modules.parse(file)):
+        source = _source(start, file, node)
+
+        def was_reached(node: Definition = node) -> bool:
+            lines = range(node.lineno, (node.end_lineno or 0) + 1)
+            return any(call.at.file == file and call.at.line in lines for call in evaluator.calls)
+
+        if (
+            not _SITE.search(source)
+            or was_reached()
+            or (re.search(r"\.(?:dispose|close)\(\)", source) and "yield" not in source)
+        ):
+            continue
+        takes_arguments = owner or node.args.args or node.args.kwonlyargs
+        for caller in _callers(start, reached, owner or node.name) if takes_arguments else ():
+            scope = evaluator.module(caller)
+            for its_owner, its_node in _definitions(modules.parse(caller)):
+                if (
+                    not was_reached()
+                    and f"{owner or node.name}(" in _source(start, caller, its_node)
+                    and its_node is not node
+                ):
+                    _invoke(evaluator, scope, its_owner, its_node.name)
+        if not was_reached():
+            _invoke(evaluator, evaluator.module(file), owner, node.name)
+
+
+def _callers(start: Start, files: Sequence[str], name: str) -> list[str]:
+    call = re.compile(rf"(?<!def )(?<!class )\b{re.escape(name)}\(")
+    texts = filter(None, map(start.tree.read, files))
+    return [text.file for text in texts if name in text.value and call.search(text.value)][:_MAX_CALLERS]
+
+
+def _invoke(evaluator: Evaluator, module: Scope, owner: str, name: str) -> None:
+    at = Text("", module.file)
+    receiver: Val | None = module
+    if owner:
+        kind = module.names.get(owner)
+        instances = (
+            one for one in module.names.values() if isinstance(one, Scope) and kind in one.bases and one.is_instance
+        )
+        receiver = next(instances, None) or (kind and evaluator.call(kind, [], {}, at))
+    if (
+        isinstance(receiver, Scope)
+        and name != "__init__"
+        and isinstance(found := evaluator.attribute(receiver, name), Function)
+    ):
+        evaluator.call(found, [], {}, at)
+
+
+def _flask(start: Start, evaluator: Evaluator, files: Sequence[str]) -> Client | None:
+    """Flask-SQLAlchemy takes its engine's arguments from the application's configuration."""
+    options = "SQLALCHEMY_ENGINE_OPTIONS"
+    if any(call.name.endswith("_engine") for call in evaluator.calls):
+        return None
+    for file in files:
+        module = evaluator.module(file)
+        kinds = [one for one in module.names.values() if isinstance(one, Scope) and one.node and one.file == file]
+        kinds.sort(
+            key=lambda kind: rank_of(environment_in(re.sub(r"(?=[A-Z])", " ", kind.node.name if kind.node else "")))
+        )
+        for scope in (*kinds, module, Scope(file, evaluator.stored)):
+            if url := evaluator.attribute(scope, _FLASK_URL):
+                text = start.tree.read(file) or Text("")
+                at = text[text.value.find(_FLASK_URL) :].saying("")
+                arguments = evaluator.attribute(scope, options) or evaluator.stored.get(options)
+                return python_pools.sqlalchemy(start, url, python_pools.mapping(arguments), at)
+    return None
+
+
+def _lasting(start: Start, found: list[Client]) -> list[Client]:
+    """One client per pool. Beside a pool that was sized, an engine that was not is taken for a passing helper."""
+    distinct: dict[object, Client] = {}
+    for client in found:
+        distinct.setdefault((client.pool.origin, client.address.hostname), client)
+    # One call that was reached both with and without its arguments is one pool.
+    placed = {client.pool.origin for client in distinct.values() if client.address.hostname}
+    found = [one for one in distinct.values() if one.address.hostname or one.pool.origin not in placed]
+    kept = [client for client in found if "max_size" in client.pool.given]
+    kept = kept or [client for client in found if client.pool.kind.value != "none"][:1] or found[:1]
+    for client in found:
+        if not any(client is one for one in kept):
+            where = client.pool.origin
+            start.tree.note("assumed", where.file or "", f"the engine on line {where.line} is not a lasting pool")
+    return [structs.replace(one, label=name_of(one.pool.origin.file or "").removesuffix(".py")) for one in kept]
+
+
+def _session_features(start: Start, files: Sequence[str]) -> Iterator[tuple[str, Origin]]:
+    for text in filter(None, map(start.tree.read, files)):
+        if "advisory_lock" in text.value or "LISTEN " in text.value:
+            for feature, pattern in _SESSION_SQL.items():
+                if (match := pattern.search(text.value)) and not re.search(
+                    r"(?:asyncpg|psycopg2?)\.connect\(", text.value
+                ):
+                    yield feature, text.group(match).place

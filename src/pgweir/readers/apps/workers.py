@@ -1,0 +1,171 @@
+"""How many processes a command starts, and how many requests each handles at once."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Final
+
+from msgspec import Struct
+
+from pgweir.readers.apps.model import Start
+from pgweir.readers.apps.python_evaluator import Evaluator
+from pgweir.readers.apps.python_modules import Modules
+from pgweir.readers.apps.python_values import text_of
+from pgweir.readers.apps.ruby import Ruby
+from pgweir.readers.syntax import shell
+from pgweir.readers.syntax.shell import option
+from pgweir.readers.syntax.text import Text, first
+from pgweir.readers.tree import name_of
+from pgweir.stack import Basis, Origin, Value, unknown
+
+type Command = Sequence[Text]
+
+_MOST: Final = 4096
+
+
+class Workers(Struct, frozen=True):
+    processes: Value[int]
+    threads: Value[int] | None = None
+    """None where nothing limits them, as under asyncio."""
+
+
+def workers(start: Start, modules: Modules) -> Workers | None:
+    """None if no command that is known to start them was found."""
+    for program, read in _PROGRAMS.items():
+        calls = start.launch.calls(program)
+        # A script that can start a server either way reloads it only in development.
+        calls = [call for call in calls if not any(word.value == "--reload" for word in call)] or calls
+        if found := [each for call in calls if (each := read(start, modules, call))]:
+            least = min(found, key=lambda each: each.processes.value)
+            if all(each.processes.value == least.processes.value for each in found):
+                return least
+            return Workers(unknown(least.processes.value, f"{program} is started in several ways"), least.threads)
+    return None
+
+
+def _default(value: int, program: str) -> Value[int]:
+    return Value(value, Origin(Basis.DEFAULT, note=program))
+
+
+def _count(text: Text | None, otherwise: Value[int]) -> Value[int]:
+    if text and text.value == "auto":
+        return text.unknown(1, "it follows the number of CPUs")
+    return text.count(1, _MOST) if text else otherwise
+
+
+def _config_file(start: Start, path: str) -> str | None:
+    wanted = path.removeprefix("python:").replace(".", "/") + ".py" if path.startswith("python:") else path
+    return min(start.project.called(re.escape(name_of(wanted))), key=len, default=None)
+
+
+def _gunicorn(start: Start, modules: Modules, call: Command) -> Workers:
+    call = [*shell.words(start.env.get("GUNICORN_CMD_ARGS", Text(""))), *call]
+    named = option(call, "-c", "--config")
+    file = _config_file(start, named.value if named else "gunicorn.conf.py")
+    config = Evaluator(modules, start.env).module(file).names if file else {}
+
+    def setting(name: str, *flags: str) -> Text | None:
+        in_file = text_of(config[name], Text("", file or "")) if name in config else None
+        return option(call, *flags, "--" + name.replace("_", "-")) or in_file
+
+    default = _default(1, "gunicorn") if file or not named else named.unknown(1, "gunicorn's configuration is not here")
+    processes = _count(setting("workers", "-w") or first(start.env, "WEB_CONCURRENCY"), default)
+    kind = setting("worker_class", "-k")
+    if not kind or kind.value in ("sync", "gthread"):
+        return Workers(processes, _count(setting("threads"), default))
+    if kind.value in ("gevent", "eventlet"):
+        return Workers(
+            processes, (text.count(1) if (text := setting("worker_connections")) else _default(1000, "gunicorn"))
+        )
+    return Workers(processes)
+
+
+def _uvicorn(start: Start, modules: Modules, call: Command) -> Workers:
+    reloads = any(word.value == "--reload" for word in call)
+    count = (
+        None if reloads else option(call, "--workers", "-w") or first(start.env, "UVICORN_WORKERS", "WEB_CONCURRENCY")
+    )
+    limit = option(call, "--limit-concurrency")
+    return Workers(_count(count, _default(1, shell.program(call[0]))), limit and limit.count(1))
+
+
+def _uwsgi(start: Start, modules: Modules, call: Command) -> Workers:
+    named = next((word for word in call if word.value.endswith(".ini")), None)
+    file = named and _config_file(start, named.value)
+    config = shell.dotenv(text) if file and (text := start.tree.read(file)) else {}
+    default = _default(1, "uWSGI") if file or not named else named.unknown(1, "uWSGI's configuration is not here")
+    processes = option(call, "-p", "--processes", "--workers") or first(config, "processes", "workers")
+    return Workers(_count(processes, default), _count(option(call, "--threads") or first(config, "threads"), default))
+
+
+def _celery(start: Start, modules: Modules, call: Command) -> Workers | None:
+    words = {word.value for word in call}
+    if "worker" not in words:
+        return Workers(_default(1, "Celery"), _default(1, "Celery")) if "beat" in words else None
+    count = option(call, "-c", "--concurrency") or first(start.env, "CELERY_WORKER_CONCURRENCY")
+    if scale := option(call, "--autoscale"):
+        count = scale[: (scale.value + ",").index(",")].named("--autoscale")
+    count = count or _in_source(start, r"(?i)\b(?:celery_)?worker_concurrency['\"]? *[=:] *([0-9]+)")
+    concurrency = _count(count, call[0].unknown(1, "Celery starts one process per CPU of the host"))
+    pool = option(call, "-P", "--pool")
+    if not pool or pool.value in ("prefork", "processes"):
+        return Workers(concurrency, _default(1, "Celery"))
+    return Workers(Value(1, pool.place), Value(1, pool.place) if pool.value == "solo" else concurrency)
+
+
+def _in_source(start: Start, pattern: str) -> Text | None:
+    for text in start.project.texts(r".*(?:celery|settings|config|base|prod|worker).*\.py"):
+        if match := re.search(pattern, text.value):
+            return text.group(match, 1).named(re.split(r"\W", match[0])[0], "{} = {}")
+    return None
+
+
+def puma(start: Start, modules: Modules, call: Command = ()) -> Workers:
+    named = option(call, "-C", "--config")
+    file = start.tree.read(f"{start.project.folder}/{named.value if named else 'config/puma.rb'}".removeprefix("./"))
+    ruby = Ruby(modules, start.env, file.file if file else "")
+    config: dict[str, Text] = {}
+    for line in file.lines() if file else ():
+        ruby.assign(line)
+        if match := re.fullmatch(r"(workers|threads)\b *(?![ =])(.+?)(?: +(?:if|unless) .*| +#.*)?", line.value):
+            arguments = line.group(match, 2)
+            wrapped = re.fullmatch(r"\(.*,.*\)", arguments.value) and "ENV" not in arguments.value
+            config[match[1]] = ruby.values(arguments[1:-1] if wrapped else arguments)[-1].named(match[1], "{} {}")
+    count = option(call, "-w", "--workers") or config.get("workers") or first(start.env, "WEB_CONCURRENCY")
+    threads = (
+        option(call, "-t", "--threads") or config.get("threads") or first(start.env, "PUMA_MAX_THREADS", "MAX_THREADS")
+    )
+    processes = Value(1, count.place) if count and count.value in ("0", "") else _count(count, _default(1, "Puma"))
+    most = threads and threads[threads.value.rfind(":") + 1 :]
+    return Workers(processes, _count(most, _default(5, "Puma") if file else unknown(1, "there is no config/puma.rb")))
+
+
+def _rails(start: Start, modules: Modules, call: Command) -> Workers | None:
+    return puma(start, modules) if {"server", "s"} & {word.value for word in call} else None
+
+
+def _sidekiq(start: Start, modules: Modules, call: Command) -> Workers:
+    threads = option(call, "-c", "--concurrency")
+    return Workers(_default(1, "Sidekiq"), threads and threads.count(1))
+
+
+def _single(start: Start, modules: Modules, call: Command) -> Workers | None:
+    """A script is one process, unless it starts a server itself."""
+    script = next((word for word in call if word.value.endswith(".py")), None)
+    file = script and _config_file(start, script.value)
+    text = start.tree.read(file) if file else None
+    if text and (match := re.search(r"uvicorn\.run\([^)]*\bworkers *= *([^,)\n]+)", text.value)):
+        return Workers(text.group(match, 1).named("workers").count(1, _MOST))
+    is_command = script and name_of(script.value) == "manage.py" and not any("runserver" in word.value for word in call)
+    return Workers(Value(1, call[0].place), Value(1, call[0].place) if is_command else None)
+
+
+_PROGRAMS: Final[Mapping[str, Callable[[Start, Modules, Command], Workers | None]]] = {
+    "gunicorn": _gunicorn,
+    "uwsgi": _uwsgi,
+    **dict.fromkeys(("uvicorn", "fastapi", "hypercorn", "granian"), _uvicorn),
+    "puma": puma,
+    "rails": _rails,
+    "celery": _celery,
+    "sidekiq": _sidekiq,
+    **dict.fromkeys(("daphne", "flask", "python", "python3", "arq", "streamlit", "node", "java", "dotnet"), _single),
+}
