@@ -12,6 +12,10 @@ class StatementCache:
     def __init__(self) -> None:
         self._numbers: dict[int, bool] = {}
 
+    @property
+    def size(self) -> i64:
+        return len(self._numbers)
+
     def has(self, number: int) -> bool:
         return number in self._numbers
 

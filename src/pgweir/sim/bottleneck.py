@@ -92,7 +92,7 @@ def _explain(stack: Stack, reading: Reading, readings: list[Reading]) -> tuple[s
         return part.name, f"The pool of {part.per_process.value:,} in each process of {part.name} limits the flow"
     if obstacle != "size":
         return part.name, f"{part.name}'s {obstacle} limits the flow"
-    rules = [part.rules_for(client.database.value, client.user.value) for client in stack.clients_of(part)]
+    rules = [part.rules_of(client) for client in stack.clients_of(part)]
     sizes = "/".join(f"{size:,}" for size in sorted({each.pool_size.value for each in rules if each}))
     if all(each and each.pool_mode.value == "session" for each in rules):
         return part.name, f"In session mode, clients keep {part.name}'s {sizes} servers per pool even while idle"

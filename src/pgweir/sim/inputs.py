@@ -29,7 +29,7 @@ def route_of(stack: Stack, service: Service) -> tuple[Server, Pooler | None, Poo
         _refuse(stack, service, service, "via", "is not known; name the pooler or server that it connects to")
     if isinstance(target, Server):
         return target, None, None
-    rules = target.rules_for(service.database.value, service.user.value)
+    rules = target.rules_of(service)
     if rules is None:
         refusal = errors.NO_SUCH_DATABASE.format(name=service.database.value)
         _refuse(stack, service, service, "database", f'{target.name} has no such entry, and answers "{refusal}"')

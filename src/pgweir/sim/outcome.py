@@ -82,8 +82,7 @@ def _limit(stack: Stack, part: Service | Pooler | Server, replicas: int) -> int:
         return part.usable
     if isinstance(part, Service):
         return replicas * part.processes.value * part.per_process.value
-    logins = {(client.database.value, client.user.value) for client in stack.clients_of(part)}
-    pools = {(rules.database, rules.user): rules for login in logins if (rules := part.rules_for(*login))}
+    pools = {(rules.database, rules.user): rules for rules in map(part.rules_of, stack.clients_of(part)) if rules}
     by_database, by_user = Counter[str](), Counter[str]()
     for (database, user), rules in pools.items():
         size = rules.pool_size.value + rules.reserve_pool_size.value

@@ -62,6 +62,10 @@ class PoolKind(Struct, frozen=True, kw_only=True):
     statement_name: str = "s{}"
     names_by: Literal["connection", "process", "text"] = "connection"
     """A statement's name comes from a counter per connection or per process, or from its text."""
+    autocommit: bool = True
+    """Otherwise the driver, left to itself, wraps each query in `BEGIN` ... `COMMIT`."""
+    prepares_apart: bool = False
+    """It prepares in a round trip of its own, after which a pooler may move it to another server."""
     prepares_again: bool = False
     """After "does not exist", it prepares the statement anew."""
     prepares_on_run: int = 1
@@ -160,6 +164,7 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         sweep=60,
         checks_after=1,
         statement_name="stmtcache_{}",
+        prepares_apart=True,
         prepares_again=True,
         names_by="text",
     ),
@@ -178,6 +183,7 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         random_order=True,
         sweep=1,
         statement_name="stmtcache_{}",
+        prepares_apart=True,
         prepares_again=True,
         names_by="text",
     ),
@@ -200,8 +206,10 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         prepared_off="prepare_threshold=None in connect_args (asyncpg: both statement cache sizes 0)",
         fills=False,
         refusal_wakes=False,
+        autocommit=False,
         reuse="fifo",
         statement_name="_pg3_{}",
+        prepares_apart=True,
         prepares_on_run=6,
     ),
     "psycopg": PoolKind(
@@ -222,7 +230,9 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         reuse="fifo",
         lifetime_jitter=0.05,
         shrinks_by_one=True,
+        autocommit=False,
         statement_name="_pg3_{}",
+        prepares_apart=True,
         prepares_on_run=6,
     ),
     "asyncpg": PoolKind(
@@ -249,6 +259,7 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         prepared_off="prepare_threshold=None in OPTIONS",
         fills=False,
         statement_name="_pg3_{}",
+        prepares_apart=True,
         prepares_on_run=6,
     ),
     "node-postgres": _PG,
@@ -269,6 +280,7 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         },
         timeout_error="P2024: Timed out fetching a new connection from the connection pool.",
         prepared_off="pgbouncer=true",
+        prepares_apart=True,
     ),
     "knex": structs.replace(
         _PG,
@@ -320,6 +332,7 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         sweep=20,
         checks_after=2,
         statement_name="a{}",
+        prepares_apart=True,
     ),
     "npgsql": PoolKind(
         title="Npgsql",
@@ -358,9 +371,11 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         grows_in_background=True,
         min_counts_idle=True,
         retry=(0.05, 5),
+        autocommit=False,
         lifetime_jitter=0.1,
         checks_after=1,
         statement_name="_pg3_{}",
+        prepares_apart=True,
         prepares_on_run=6,
     ),
     "none": PoolKind(

@@ -12,7 +12,8 @@ from msgspec import Struct
 from pgweir.stack.component import Component, Option, Setting, Tables, Version
 from pgweir.stack.forms import Choice, Count, Duration, Flag, Names, Release, Text
 from pgweir.stack.replicas import Replicated
-from pgweir.stack.values import NEVER, UNLIMITED, Value, assumed
+from pgweir.stack.service import Service
+from pgweir.stack.values import NEVER, UNLIMITED, Basis, Value, assumed
 
 TICK: Final = 1 / 3
 """PgBouncer enforces its timeouts on a timer with this period."""
@@ -136,6 +137,8 @@ class Pooler(Replicated, frozen=True):
         changes={(1, 20): ("IntervalStyle",), (1, 26): ()},
     )
 
+    server_budget = Setting(Flag(), True, "`pgweir` only: keep all pools together within the server's free slots.")
+    server_headroom = Setting(_COUNT, 1, "`pgweir` only: slots that the budget leaves free for other clients.")
     max_waiting = Setting(_COUNT, 0, "`pgweir` only: clients that may wait in one pool; 0 is unlimited.")
     queue_target = Setting(_TIME, 0.0, "`pgweir` only: under lasting overload, shed clients at this wait; 0 is off.")
 
@@ -166,6 +169,13 @@ class Pooler(Replicated, frozen=True):
     @cached_property
     def _users(self) -> Mapping[str, User]:
         return {user.name: user for user in self.users}
+
+    def rules_of(self, service: Service) -> PoolRules | None:
+        """What applies to a service. One whose database is not known is taken to use the first entry."""
+        rules = self.rules_for(service.database.value, service.user.value)
+        if rules is None and service.database.origin.basis in (Basis.ASSUMED, Basis.UNKNOWN):
+            return self.rules_for(self.databases[0].name, service.user.value)
+        return rules
 
     def rules_for(self, database: str, login: str) -> PoolRules | None:
         """What applies when `login` connects to `database`, or None if there is no such entry."""

@@ -1,11 +1,13 @@
 """A PostgreSQL server: its connection slots, timeouts and refusals, for versions 14 to 18."""
 
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import ClassVar, Final
 
 from pgweir.stack.component import Component, Option, Setting, Version
 from pgweir.stack.forms import Count, Duration, Limits, Text
 from pgweir.stack.values import assumed
+
+MOST_SLOTS: Final = 262143
 
 
 class Server(Component, frozen=True):
@@ -14,9 +16,9 @@ class Server(Component, frozen=True):
     version = Setting(Count(14, 18), assumed(18, "the newest"), "Major version.")
     provider = Option(Text(), "A managed service, whose published limits become estimates for the settings below.")
     plan = Option(Text(), "The provider's instance class or plan.")
-    max_connections = Setting(Count(1, 262143), 100, "Connection slots.")
-    superuser_reserved_connections = Setting(Count(0, 262143), 3, "Slots that only superusers may take.")
-    reserved_connections = Setting(Count(0, 262143), 0, "Slots for `pg_use_reserved_connections`.", since=(16,))
+    max_connections = Setting(Count(1, MOST_SLOTS), 100, "Connection slots.")
+    superuser_reserved_connections = Setting(Count(0, MOST_SLOTS), 3, "Slots that only superusers may take.")
+    reserved_connections = Setting(Count(0, MOST_SLOTS), 0, "Slots for `pg_use_reserved_connections`.", since=(16,))
     role_limits = Setting(Limits(), {}, "`CONNECTION LIMIT` of each role that has one.")
     database_limits = Setting(Limits(), {}, "`CONNECTION LIMIT` of each database that has one.")
     other_connections = Setting(Count(), assumed(0), "Slots held by clients that the stack does not list.")

@@ -66,6 +66,12 @@ class Service(Replicated, frozen=True):
         most = in_use + pool.min_size.value if pool.traits.min_counts_idle else max(in_use, pool.min_size.value)
         return Value(most, self.threads.origin) if most < pool.max_size.value else pool.max_size
 
+    def opens_blocks(self, pool_mode: str) -> bool:
+        """Whether its transactions are explicit. Behind statement pooling, a driver must be in autocommit."""
+        if self.work.in_transaction.value or "transaction_block" in self.work.given:
+            return self.work.in_transaction.value or self.work.transaction_block.value
+        return not self.pool.traits.autocommit and pool_mode != "statement"
+
     def rate_in(self, step: Step) -> float:
         """Requests per second at the height of a step, if none has to wait."""
         if not self.load.closed:

@@ -33,7 +33,7 @@ class Work(Component, frozen=True):
     query_p99 = Option(_POSITIVE, "The 99th percentile of a lognormal `query_time`.")
     cpu_time = Option(Duration(), "The part of `query_time` that needs one of the server's `cores`.")
     transactions = Setting(Count(1, 1000), assumed(1), "Transactions per request.")
-    transaction_block = Setting(Flag(), assumed(False), "Each is an explicit `BEGIN` ... `COMMIT`.")
+    transaction_block = Setting(Flag(), assumed(False), "Each is a `BEGIN` ... `COMMIT`. Default: as the driver does.")
     other_time = Setting(Duration(), assumed(0.0), "The rest of the request.")
     hold = Setting(
         Choice("transaction", "request"),

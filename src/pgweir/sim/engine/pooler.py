@@ -56,7 +56,10 @@ class Fleet:
     def _learn(self, postgres: Postgres) -> None:
         limit = self._budgets[postgres]
         mine = sum(pool.size - pool.opening for pool in limit.pools)
-        limit.resize(postgres.slots.most - postgres.slots.used + mine, self.world.now_us)
+        limit.resize(
+            max(1, postgres.slots.most - postgres.slots.used + mine - self.pooler.server_headroom.value),
+            self.world.now_us,
+        )
         self.world.after(_BUDGET_PERIOD_US, lambda: self._learn(postgres))
 
 
@@ -92,7 +95,7 @@ class Instance:
             ):
                 if most < UNLIMITED:
                     servers.pool.join(self._limits.setdefault((name, of), Limit(name, most, self.fleet.own)))
-            if self.fleet.own:
+            if self.fleet.own and self.fleet.pooler.server_budget.value:
                 servers.pool.join(self.fleet.budget(postgres))
             servers.pool.keep_minimum(True, self.fleet.world.now_us)
         return self._pools[key]

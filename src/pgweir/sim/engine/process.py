@@ -75,7 +75,8 @@ class Session(Caller):
         self.leaked = False
         self.runs: dict[int, int] | None = None
         self.names: dict[int, int] | None = None
-        """The name that it gave to each statement."""
+        """The name of each statement that it has prepared."""
+        self.named: i64 = 0
         self.names_given: i64 = 0
         self._caps: list[Cap] | None = None
 

@@ -17,6 +17,7 @@ from pgweir.core.queue import on_grid
 from pgweir.sim.engine.books import Books, Tally
 from pgweir.sim.engine.clock import Event
 from pgweir.sim.engine.dice import Draws, Shape
+from pgweir.sim.engine.postgres import Backend
 from pgweir.sim.engine.process import Process, Session
 from pgweir.sim.engine.route import Route, Timeout
 from pgweir.sim.engine.statements import Statements
@@ -39,6 +40,14 @@ class Phase(Enum):
     QUEUED = auto()
     RUNNING = auto()
     FINISHING = auto()
+
+
+class Errand(Enum):
+    """A driver's own trip to the server, before or after a query."""
+
+    NONE = auto()
+    PREPARED = auto()
+    RESET = auto()
 
 
 class Asker(Event):
@@ -71,7 +80,6 @@ class Traffic:
         self.other_us = microseconds(work.other_time.value)
         self.keeps = work.hold.value == "request"
         self.pins = work.in_transaction.value
-        self.refused_block = route.refuses_blocks and (work.transaction_block.value or self.pins)
         self.nests = work.nested.value
         self.resets = service.pool.traits.resets
         self.deadline_us = microseconds(work.deadline.value)
@@ -135,9 +143,10 @@ class Request(Caller):
         self._deadline: Deadline | None = None
         self._timeout: Timeout | None = None
         self._answered = False
-        self._resetting = False
+        self._errand = Errand.NONE
         self._retries: i64 = 0
         self._left: i64 = 0
+        self._duration_us: i64 = 0
         self._arrived_us: i64 = 0
         self._since_us: i64 = 0
         self._application_queue_us: i64 = 0
@@ -153,7 +162,8 @@ class Request(Caller):
         self._asker = asker
         self._phase = Phase.WAITING
         self._left = self._traffic.transactions
-        self._answered = self._resetting = False
+        self._answered = False
+        self._errand = Errand.NONE
         self._application_queue_us = self._pooler_queue_us = self._connecting_us = self._server_us = 0
 
     def send(self) -> None:
@@ -240,11 +250,11 @@ class Request(Caller):
         traffic, backend = self._traffic, session.backend
         assert backend is not None
         self._phase = Phase.RUNNING
-        if self._resetting:
+        if self._errand is Errand.RESET:
             backend.run(self, 0, ROUND_TRIP_US)
             return
         session.in_transaction = traffic.pins
-        if traffic.refused_block:
+        if traffic.route.refuses_block:
             session.in_transaction = True
             self._fail(_TRANSACTION_BLOCK, True)
             return
@@ -254,14 +264,18 @@ class Request(Caller):
                 self._leave_server(session)
             self._acquire()
             return
-        duration_us = self._draws.transaction_us()
-        if traffic.statements.cached:
-            duration_us += traffic.statements.parse_us(backend, self._draws.statement)
-        elif traffic.statements.untracked:
-            failure = traffic.statements.gamble(session, backend, self._draws.statement)
-            if failure is not None:
-                self._fail(failure, False)
+        statements = traffic.statements
+        if self._errand is not Errand.PREPARED:
+            self._duration_us = self._draws.transaction_us()
+            if (session.named < statements.to_name or statements.untracked) and self._prepare(session, backend):
                 return
+        self._errand = Errand.NONE
+        duration_us = self._duration_us
+        if statements.cached:
+            duration_us += statements.parse_us(backend, self._draws.statement)
+        elif statements.untracked and (failure := statements.bind(session, backend, self._draws.statement)):
+            self._fail(failure, False)
+            return
         timeout = traffic.route.query
         if timeout.after_us < FOREVER:
             self._arm(timeout, self._since_us if timeout.by_pooler else self._world.now_us)
@@ -269,12 +283,29 @@ class Request(Caller):
         self._since_us = self._world.now_us
         backend.run(self, cpu_us, duration_us - cpu_us)
 
+    def _prepare(self, session: Session, backend: Backend) -> bool:
+        """Prepare the statement if the driver would now. True if the query cannot follow at once."""
+        statements = self._traffic.statements
+        if not statements.is_due(session, self._draws.statement):
+            return False
+        failure = statements.prepare(session, backend, self._draws.statement)
+        if failure is not None:
+            self._fail(failure, False)
+        elif statements.apart:
+            self._errand = Errand.PREPARED
+            backend.run(self, 0, ROUND_TRIP_US)
+        return failure is not None or statements.apart
+
     def query_done(self) -> None:
         traffic, session = self._traffic, self._session
         assert session is not None
         self._disarm()
-        if self._resetting:
+        if self._errand is Errand.RESET:
             self._give_back(session)
+            return
+        if self._errand is Errand.PREPARED:
+            self._leave_server(session)
+            self._begin(session)
             return
         self._server_us += self._world.now_us - self._since_us
         self._left -= 1
@@ -307,7 +338,7 @@ class Request(Caller):
             self._leak(session)
         elif traffic.resets:
             self._leave_server(session)
-            self._resetting = True
+            self._errand = Errand.RESET
             self._begin(session)
         else:
             self._give_back(session)
@@ -332,7 +363,7 @@ class Request(Caller):
 
     def _go_on(self) -> None:
         self._session = None
-        self._resetting = False
+        self._errand = Errand.NONE
         if self._left > 0:
             self._acquire()
         elif self._traffic.other_us > 0 and not self._traffic.keeps:

@@ -40,7 +40,8 @@ class Route:
         self.database = service.database.value
         mode = rules.pool_mode.value if rules else "session"
         self.shares_servers = mode != "session"
-        self.refuses_blocks = mode == "statement"
+        self.opens_blocks = service.opens_blocks(mode)
+        self.refuses_block = self.opens_blocks and mode == "statement"
 
         self.query = Timeout()
         self.idle_in_transaction = Timeout()
