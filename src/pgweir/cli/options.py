@@ -32,9 +32,9 @@ seed_option = click.option(
 )
 
 
-def show(text: str) -> None:
+def show(text: str, err: bool = False) -> None:
     """Print text that may hold `click.style` colours; they are dropped in a pipe and under NO_COLOR."""
-    click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
+    click.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)
 
 
 def show_json(record: object) -> None:

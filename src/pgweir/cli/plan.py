@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import click
+
+from pgweir import plan as planner
+from pgweir.cli.options import format_option, progress_line, save, seed_option, show, show_json
+from pgweir.plan.patches import patch
+from pgweir.readers.load import read_stack
+from pgweir.readers.scenario_writer import to_toml
+from pgweir.report import plan as report
+
+
+def share(text: str) -> float:
+    percent = float(text.removesuffix("%"))
+    if not (text.endswith("%") and 0 <= percent <= 1000):
+        raise ValueError("expected a percentage from 0% to 1000%")
+    return percent / 100
+
+
+@click.command(epilog="Example: pgweir plan fare-service.toml --headroom 20% --format diff | git apply")
+@click.argument("scenario", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--headroom", type=share, default="0%", metavar="N%", help="Plan for this much more than the load.")
+@seed_option
+@format_option("text", "json", "diff")
+@click.option("--save", "saved", type=click.Path(dir_okay=False, path_type=Path), help="Write the planned scenario.")
+def plan(scenario: tuple[Path, ...], headroom: float, seed: int, output: str, saved: Path | None) -> None:
+    """Find the smallest settings that meet the goal, and the lines to change.
+
+    It prints a diff, and changes none of your files.
+    """
+    stack = read_stack(*scenario)
+    with progress_line("planning") as progress:
+        planned = planner.plan(stack, seed=seed, headroom=headroom, progress=progress)
+    edits = patch(stack, planned.stack)
+    if output == "json":
+        show_json(report.document(planned, edits))
+    else:
+        if output == "text" or not planned.feasible:
+            show(report.text(planned, edits), err=output == "diff")
+        click.echo(edits.diff.encode(errors="surrogateescape"), nl=False)
+    if not planned.feasible:
+        raise SystemExit(1)
+    if saved:
+        save(saved, to_toml(planned.stack))

@@ -1,0 +1,75 @@
+"""What keeps a stack from its goal whatever its settings are."""
+
+from collections.abc import Iterator
+
+from pgweir.analysis import Budget
+from pgweir.analysis.words import duration, number, percent, plural
+from pgweir.plan.records import Obstacle
+from pgweir.sim import Result
+from pgweir.sim.inputs import route_of
+from pgweir.stack import Goal, Stack
+
+
+def in_the_code(stack: Stack) -> Iterator[Obstacle]:
+    for service in (service for service in stack.services if service.peak_rate):
+        work = service.work
+        if work.leak.value:
+            lost = service.peak_rate * work.leak.value
+            yield Obstacle(
+                f"{service.name} leaks a connection in {percent(work.leak.value)} of its requests, one every"
+                f" {duration(1 / lost)} at this load. That empties a pool of any size.",
+                "Find the leak (leak-detection-threshold in HikariCP, pgweir.watch in Python), fix it, set"
+                " work.leak = 0, and plan again.",
+            )
+        if work.nested.value:
+            yield Obstacle(
+                f"Requests in {service.name} wait for a second connection while they hold one, so a pool deadlocks as"
+                " soon as it has as many callers as connections.",
+                "Run the inner query on the connection that the request already has, set work.nested = false, and"
+                " plan again.",
+            )
+    for server in stack.servers:
+        needed = sum(
+            service.peak_rate * service.work.transactions.value * service.work.cpu_time.value
+            for service in stack.services
+            if service.work.cpu_time and service.load.steps and not service.load.closed
+            if route_of(stack, service)[0].name == server.name
+        )
+        if server.cores and needed >= server.cores.value:
+            yield Obstacle(
+                f"The load needs {number(needed)} cores of {server.name}, which has {server.cores.value}. More"
+                " connections would only make each query slower.",
+                f"Make the queries cheaper, or give it at least {plural(int(needed) + 1, 'core')}.",
+            )
+
+
+def with_ample_pools(result: Result, names: set[str], goal: Goal) -> Iterator[Obstacle]:
+    """`result` is of a run in which next to nobody waited for a connection."""
+    for name in sorted(names):
+        summary = result.services[name]
+        if goal.p99 and summary.p99_ms and summary.p99_ms > goal.p99.value * 1000:
+            floor = duration(summary.p99_ms / 1000)
+            yield Obstacle(
+                f"Even with no wait for a connection, the p99 of {name} is {floor}: its own work is slower than the"
+                f" goal of {duration(goal.p99.value)}.",
+                f"Make its queries faster, or set a goal above {floor}.",
+            )
+        else:
+            cause = next(iter(summary.failures))
+            yield Obstacle(
+                f"Even with no wait for a connection, {percent(summary.failure_share)} of the requests of {name} fail,"
+                f" most with {cause}: {result.errors[cause]}.",
+                "Raise that limit, or make the work fit within it.",
+            )
+
+
+def too_few_slots(stack: Stack, budget: Budget) -> Obstacle:
+    server = next(server for server in stack.servers if server.name == budget.name)
+    needed = budget.claim.rollout
+    terms = "; ".join(f"{term.label} {term.connections:,}" for term in budget.terms.rollout[:4])
+    return Obstacle(
+        f"The smallest pools that meet the goal claim {needed:,} connections of {server.name} ({terms}), and it admits"
+        f" {budget.usable:,}.",
+        f"Raise max_connections to {needed + server.max_connections.value - server.usable:,}, or hold connections for"
+        " less time.",
+    )
