@@ -41,7 +41,11 @@ def test_the_report_draws_its_charts_from_one_file(page, show):
 
 def test_a_measured_run_stands_beside_the_prediction(page, show):
     measured = run(5)
-    show(simulation_page(run(40), measured=structs.replace(measured, summary=structs.replace(measured.summary, time=None))))
+    show(
+        simulation_page(
+            run(40), measured=structs.replace(measured, summary=structs.replace(measured.summary, time=None))
+        )
+    )
     expect(page.locator("[data-figure=peak_server_connections] dd")).to_have_text(["5", "Predicted: 40"])
     expect(page.get_by_role("region", name="Failures")).to_contain_text("couldn't get a connection after 1.00 sec")
 

@@ -34,7 +34,7 @@ function options(element, latest, onCursor) {
       {
         ...axis,
         size: 52,
-        space: 30,
+        space: height / 6,
         grid: { stroke: () => paint(element, "grid"), width: 1 },
         values: ticks((p) => p.tick ?? compact),
         ...(whole && { incrs: integers }),
@@ -48,6 +48,7 @@ function options(element, latest, onCursor) {
         width: width ?? (dashed ? 1.25 : 1.75),
         dash: dashed ? [4 * uPlot.pxRatio, 4 * uPlot.pxRatio] : undefined,
         points: { show: false },
+        pxAlign: 0,
       })),
     ],
     hooks: {
@@ -132,7 +133,7 @@ export function Chart(given) {
         <h3>${title} <span class="unit">${unit}</span></h3>
         ${cursor != null && html`<span class="unit">at ${xFormat(x)}</span>`}
       </figcaption>
-      <div class="canvas">
+      <div class="canvas ${empty ? "blank" : ""}">
         <div
           ref=${element}
           class=${onPick ? "pickable" : ""}

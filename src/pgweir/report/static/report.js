@@ -15,7 +15,10 @@ render(
   html`
     <header class="top"><${Logo} /><h1>${result.title}</h1></header>
     <main class="report">
-      <${Verdict} ...${outcome(shown)}><p>${shown.bottleneck}</p><//>
+      <${Verdict} ...${outcome(shown)}>
+        <p>${shown.bottleneck}</p>
+        ${shown.goal_misses.slice(0, 4).map((miss) => html`<p class="muted">${miss}.</p>`)}
+      <//>
       <${Section} id="run" title=${title} lead=${facts.join(" · ")}>
         <${Run} result=${shown} name="Measured" other=${measured && result} otherName="Predicted" />
       <//>

@@ -12,11 +12,12 @@ function layerLines(series, column, kinds) {
   const layers = series.layers.filter(({ kind }) => kinds.includes(kind));
   const byKind = Object.entries(Object.groupBy(layers, ({ kind }) => kind));
   return byKind.flatMap(([kind, group]) => {
+    const width = kind === "pooler" && column !== "waiting" ? 4 : undefined; // The server's line often covers it.
     if (layers.length <= MOST_LINES || group.length === 1) {
-      return group.map((layer, at) => ({ label: layer.name, y: layer[column], color: at ? tint(at + 2) : kind }));
+      return group.map((layer, at) => ({ label: layer.name, y: layer[column], color: at ? tint(at + 2) : kind, width }));
     }
     const y = series.time_s.map((_, row) => group.reduce((sum, layer) => sum + layer[column][row], 0));
-    return [{ label: `${group.length} ${KINDS[kind]}`, y, color: kind }];
+    return [{ label: `${group.length} ${KINDS[kind]}`, y, color: kind, width }];
   });
 }
 
@@ -35,11 +36,19 @@ const CHARTS = [
     unit: "of requests that succeed",
     format: milliseconds,
     tick: milliseconds,
-    nothing: "No request succeeded",
+    nothing: () => "No request succeeds",
     lines: (series) => [
       { label: "p50", y: series.p50_ms, color: "accent" },
       { label: "p99", y: series.p99_ms, color: "series-4" },
     ],
+  },
+  {
+    title: "Failures",
+    unit: "per second, by cause",
+    format: perSecond,
+    nothing: ({ failed }) => (failed ? "They all fail after the load has ended" : "No request fails"),
+    lines: (series) =>
+      Object.entries(series.failures_per_s).map(([label, y], at) => ({ label, y, color: at ? tint(at + 2) : "error", filled: true })),
   },
   {
     title: "Connections",
@@ -48,48 +57,39 @@ const CHARTS = [
     lines: (series) => layerLines(series, "open", ["service", "pooler", "server"]),
   },
   {
-    title: "Queues",
-    unit: "callers waiting at each layer",
-    whole: true,
-    nothing: "Nothing waited",
-    lines: (series) => layerLines(series, "waiting", ["service", "pooler"]),
-  },
-  {
-    title: "Failures",
-    unit: "per second, by cause",
-    format: perSecond,
-    nothing: "No request failed",
-    lines: (series) =>
-      Object.entries(series.failures_per_s).map(([label, y], at) => ({ label, y, color: at ? tint(at + 2) : "error", filled: true })),
-  },
-  {
     title: "Busy connections",
     unit: "in use at each layer",
     whole: true,
     lines: (series) => layerLines(series, "busy", ["service", "pooler", "server"]),
   },
   {
+    title: "Queues",
+    unit: "callers waiting at each layer",
+    whole: true,
+    nothing: () => "No queue forms",
+    lines: (series) => layerLines(series, "waiting", ["service", "pooler"]),
+  },
+  {
     title: "Replicas",
     unit: "running",
     whole: true,
-    onlyIfItMoves: true,
-    lines: (series) => layerLines(series, "replicas", ["service", "pooler"]),
+    lines: (series) => layerLines(series, "replicas", ["service", "pooler"]).filter(({ y }) => y.some((count) => count !== y[0])),
   },
 ];
 
 export function RunCharts({ result, other, otherName }) {
   const rules = result.stages.slice(1).map(({ start_s }) => ({ x: start_s, color: "line" }));
-  const charts = CHARTS.map(({ lines, nothing, onlyIfItMoves, ...chart }) => {
+  const charts = CHARTS.map(({ lines, nothing, ...chart }) => {
     const of = ({ series }) => lines(series).map((line) => ({ ...line, x: series.time_s }));
     const own = of(result);
     const behind = (other ? of(other) : []).map((line) => {
       const twin = own.find(({ label }) => label === line.label);
-      const style = { color: twin?.color ?? line.color, dashed: true, filled: false, unlisted: Boolean(twin) };
+      const style = { color: twin?.color ?? line.color, dashed: true, filled: false, width: undefined, unlisted: Boolean(twin) };
       return { ...line, ...style, label: `${line.label} (${otherName.toLowerCase()})` };
     });
     const series = [...own, ...behind];
-    if (onlyIfItMoves && !series.some(({ y }) => y.some((value) => value !== y[0]))) return null;
-    const empty = !series.some(({ y }) => y.some(Boolean)) && nothing;
+    if (!series.length && !nothing) return null;
+    const empty = !series.some(({ y }) => y.some(Boolean)) && nothing?.(result.summary);
     return html`
       <div class="card" key=${chart.title}>
         <${Chart} format=${number} ...${chart} series=${series} rules=${rules} empty=${empty} xFrom=${0} group="run" />

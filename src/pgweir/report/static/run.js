@@ -25,13 +25,15 @@ const TIME_PARTS = [
 const figure = (summary, key) => (key === "failure_share" ? failureShare(summary) : summary[key]);
 
 /** The outcome of a run as a status and a sentence. */
-export function outcome({ summary, goal_met, goal_misses }) {
-  if (!summary.requests) return { status: "note", headline: "No request arrived." };
-  const failed = summary.failed ? `${percent(failureShare(summary))} of requests fail` : "No request fails";
-  const facts = summary.p99_ms == null ? `${failed}.` : `${failed}, and p99 is ${milliseconds(summary.p99_ms)}.`;
-  if (goal_met === null) return { status: summary.failed ? "warning" : "ok", headline: facts };
-  if (goal_met) return { status: "ok", headline: `The goal is met. ${facts}` };
-  return { status: "error", headline: `The goal is missed: ${goal_misses.slice(0, 2).join("; ")}.` };
+export function outcome({ summary, services, goal_met, goal_misses }) {
+  if (!summary.requests) return { status: "note", headline: "0 requests arrive." };
+  const failed = `${percent(failureShare(summary))} of requests fail`;
+  const facts = summary.p99_ms == null ? failed : `${failed} and p99 is ${milliseconds(summary.p99_ms)}`;
+  if (goal_met === null) return { status: summary.failed ? "warning" : "ok", headline: `${facts}.` };
+  if (goal_met) return { status: "ok", headline: `${facts}, which meets the goal.` };
+  // The goal holds for each service, so the figures of all together may not show what is wrong.
+  const alone = Object.keys(services).length === 1;
+  return { status: "error", headline: alone ? `${facts}, which misses the goal.` : `${goal_misses[0]}.` };
 }
 
 function Figures({ result, other, otherName }) {

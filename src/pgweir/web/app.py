@@ -1,0 +1,133 @@
+"""The explorer's routes.
+
+A POST's body is a scenario or, with `?start=NAME`, the moves made since that start. A start is a stack that the
+server read when it began, or an example, so nothing in a request is ever used as a path.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from pathlib import Path
+from typing import Final
+
+import msgspec
+from msgspec import structs
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from pgweir.analysis import check, sweep, timeline
+from pgweir.readers.load import stack_from_tables
+from pgweir.readers.scenario_writer import to_toml
+from pgweir.report import html
+from pgweir.stack import InputError, Stack, nearest
+from pgweir.web import jobs
+from pgweir.web.controls import controls, focus_on
+from pgweir.web.gallery import Start, starts
+from pgweir.web.guard import Guard
+from pgweir.web.moves import moved
+from pgweir.web.workers import Workers
+
+MAX_BODY_BYTES: Final = 512 << 10
+MAX_TABLES: Final = 5000
+"""In a scenario that is posted. The cascade runs in the server's own thread, so it has to be short."""
+
+_STATIC: Final = Path(__file__).with_name("static")
+
+
+def application(stacks: Sequence[Stack], host: str) -> Starlette:
+    explorer = Explorer(starts(stacks))
+    api = (explorer.evaluate, explorer.simulate, explorer.scenario)
+    return Starlette(
+        routes=[
+            Route("/", explorer.page),
+            *(Route(f"/api/{answer.__name__}", answer, methods=["POST"]) for answer in api),
+            Mount("/static", StaticFiles(directory=_STATIC)),
+            Mount("/shared", StaticFiles(directory=html.STATIC)),
+        ],
+        middleware=[Middleware(Guard, host)],
+        exception_handlers={InputError: _refusal},
+        max_body_size=MAX_BODY_BYTES,
+    )
+
+
+class Explorer:
+    def __init__(self, starts: dict[str, tuple[Start, Stack]]) -> None:
+        self._starts = starts
+        self._workers = Workers(preload=jobs.__name__)
+
+    async def page(self, _: Request) -> Response:
+        data = [start for start, _ in self._starts.values()]
+        styles = [f"static/{path.name}" for path in sorted(_STATIC.glob("*.css"))]
+        return HTMLResponse(html.page("Explorer", "./shared/{}".format, "static/main.js", data, styles))
+
+    async def evaluate(self, request: Request) -> Response:
+        stack = await self._stack(request)
+        focus = focus_on(stack, request.query_params.get("focus", ""))
+        service = focus.service.name if focus.service else ""
+        answer = structs.asdict(check(stack, service)) | {
+            "sweep": sweep(stack, service),
+            "timeline": timeline(stack, service),
+        }
+        if "start" in request.query_params:
+            answer |= {"controls": controls(stack, focus), "loaded": any(each.load.steps for each in stack.services)}
+        return _json(msgspec.json.encode(answer))
+
+    async def simulate(self, request: Request) -> Response:
+        stack, quick = await self._stack(request), "quick" in request.query_params
+        return await _while_wanted(request, self._workers.run(jobs.simulation, stack, _seed(request), quick))
+
+    async def scenario(self, request: Request) -> Response:
+        return Response(to_toml(await self._stack(request)), media_type="application/toml")
+
+    def _original(self, name: str) -> Stack:
+        if name not in self._starts:
+            raise InputError(f"is neither an example nor your files{nearest(name[:80], self._starts)}", key="start")
+        return self._starts[name][1]
+
+    async def _stack(self, request: Request) -> Stack:
+        body, start = await request.body(), request.query_params.get("start")
+        if body.count(b"{") > MAX_TABLES:
+            raise InputError(f"the request has more than the limit of {MAX_TABLES:,} tables")
+        if start is not None:
+            return moved(self._original(start), _decoded(body, dict[str, str]))
+        tables = _decoded(body, dict[str, object])
+        if "sources" in tables:
+            raise InputError("cannot be used here: the server reads no file that a request names", key="sources")
+        return stack_from_tables(tables)
+
+
+def _decoded[T](body: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(f"the body is not the JSON object that was expected: {error}") from None
+
+
+def _seed(request: Request) -> int:
+    seed = request.query_params.get("seed", "1")
+    if not seed.isdecimal() or len(seed) > 9:
+        raise InputError("expected a whole number of at most nine digits", key="seed")
+    return int(seed)
+
+
+async def _while_wanted(request: Request, job: Awaitable[bytes]) -> Response:
+    """The job's answer. The page hangs up on a question that a later move has made stale, and that ends the job."""
+    answer, hang_up = asyncio.ensure_future(job), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait((answer, hang_up), return_when=asyncio.FIRST_COMPLETED)
+        return _json(answer.result()) if answer.done() else Response(status_code=499)
+    finally:
+        answer.cancel()
+        hang_up.cancel()
+
+
+async def _refusal(_: Request, error: Exception) -> Response:
+    assert isinstance(error, InputError)
+    return _json(msgspec.json.encode({"error": {"key": error.key, "message": error.cause}}), 422)
+
+
+def _json(content: bytes, status: int = 200) -> Response:
+    return Response(content, status, media_type="application/json")
