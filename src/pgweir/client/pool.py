@@ -11,8 +11,9 @@ from typing import Any, ClassVar, Final, Self
 
 from opentelemetry.metrics import MeterProvider
 
-from pgweir.client.engine.lender import Lender
-from pgweir.client.engine.tasks import AsyncLease, TaskLender
+from pgweir.client.engine.ledger import Claim
+from pgweir.client.engine.lender import ONE_BLOCK, Lender
+from pgweir.client.engine.tasks import TaskLender
 from pgweir.client.engine.threads import Lease, ThreadLender
 from pgweir.client.sizing import Stats
 from pgweir.client.subject import Subject
@@ -60,12 +61,9 @@ class BasePool[Connect: Callable[[], Any], L: Lender]:
 
         limits = {setting: NEVER if seconds is None else float(seconds) for setting, seconds in times.items()}
         settings = AppPool.of(kind="pgweir", max_size=max_size, min_size=min_idle, max_waiting=max_waiting, **limits)
-        policy = replace(
-            app_policy(settings),
-            wait_timeout_us=FOREVER,  # Each caller keeps its own time: see `Lender.timeout`.
-            check_after_us=FOREVER if check_after is None else microseconds(check_after) or -1,
-        )
-        self._set_up(connect, policy, settings, limits["acquire_timeout"], name, meter_provider)
+        check_after_us = FOREVER if check_after is None else microseconds(check_after) or -1
+        policy = replace(app_policy(settings), check_after_us=check_after_us)
+        self._set_up(connect, policy, settings, name, meter_provider)
         if leak_threshold is not None:
             self.watch.track(leak_threshold)
 
@@ -73,7 +71,7 @@ class BasePool[Connect: Callable[[], Any], L: Lender]:
     def from_policy(cls, connect: Connect, policy: Policy, *, name: str | None = None) -> Self:
         """A pool that follows any policy of `core`, such as that of another library."""
         pool = cls.__new__(cls)
-        pool._set_up(connect, policy, AppPool.of(kind="pgweir", max_size=policy.max_size), NEVER, name, None)
+        pool._set_up(connect, policy, AppPool.of(kind="pgweir", max_size=policy.max_size), name, None)
         return pool
 
     def _set_up(
@@ -81,12 +79,11 @@ class BasePool[Connect: Callable[[], Any], L: Lender]:
         connect: Connect,
         policy: Policy,
         settings: AppPool,
-        timeout: float,
         name: str | None,
         meter_provider: MeterProvider | None,
     ) -> None:
         self.name = name or f"pgweir-{next(_numbers)}"
-        self._lender: L = self._lender_class(self.name, connect, policy, timeout)
+        self._lender: L = self._lender_class(self.name, connect, policy)
         lender = _lenders[self] = self._lender
         subject = Subject(
             settings=lambda: settings, idle=lender.idle, asynchronous=isinstance(lender, TaskLender), keepers=1
@@ -158,13 +155,17 @@ class AsyncPool[C](BasePool[Callable[[], Awaitable[C]], TaskLender]):
         await self.close()
 
     def connection(self, timeout: float | None = None) -> AbstractAsyncContextManager[C, None]:
-        return AsyncLease(self, self._lender, timeout)
+        return _AsyncLease(self, timeout)
 
     async def acquire(self, timeout: float | None = None) -> C:
-        return await self._lender.acquire(timeout, None)  # type: ignore[no-any-return]
+        claim = self._lender.ask(timeout)
+        if claim.signal is not None:
+            await self._turn(claim)
+        return claim.connection  # type: ignore[no-any-return]
 
     async def release(self, connection: C) -> None:
-        await self._lender.release(connection, None)
+        if job := self._lender.release(connection, None):
+            await asyncio.wait([job])  # Unlike a plain await, this does not pass a cancellation on.
 
     async def wait(self, timeout: float = _DEFAULTS.acquire_timeout) -> None:
         self._lender.start()
@@ -177,6 +178,36 @@ class AsyncPool[C](BasePool[Callable[[], Awaitable[C]], TaskLender]):
             await self._lender.wait_until(self._lender.is_quiet, timeout)
         finally:
             self.watch.close()
+
+    async def _turn(self, claim: Claim) -> None:
+        try:
+            await claim.signal
+            self._lender.conclude(claim)
+        except BaseException:
+            self._lender.abandon(claim)
+            raise
+
+
+class _AsyncLease[C]:
+    __slots__ = ("_claim", "_connection", "_pool", "_timeout")
+
+    def __init__(self, pool: AsyncPool[C], timeout: float | None) -> None:
+        self._pool = pool
+        self._timeout = timeout
+        self._claim: Claim | None = None
+
+    async def __aenter__(self) -> C:
+        if self._claim is not None:
+            raise RuntimeError(ONE_BLOCK)
+        claim = self._claim = self._pool._lender.ask(self._timeout)
+        if claim.signal is not None:
+            await self._pool._turn(claim)
+        self._connection: C = claim.connection
+        return self._connection
+
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        if job := self._pool._lender.release(self._connection, self._claim):
+            await asyncio.wait([job])
 
 
 def _require_count(name: str, value: object, least: int) -> None:

@@ -149,8 +149,8 @@ class _SQLAlchemy(_Adapter):
             except BaseException as error:
                 self.failed(claim, error)
                 raise
-            # Of what both ends see, only this lasts through an invalidation.
-            ledger.served(claim, id(proxy.record_info), proxy.dbapi_connection, proxy)
+            # The event is given the record, which unlike the connection lasts through an invalidation.
+            ledger.served(claim, proxy._connection_record, proxy.dbapi_connection, proxy)
             return proxy
 
         def recreate(pool: Any) -> Any:
@@ -160,7 +160,7 @@ class _SQLAlchemy(_Adapter):
             return successor
 
         def returned(_: object, record: Any) -> None:
-            ledger.settle(id(record.record_info))
+            ledger.settle(record)
 
         # Listeners are removed by the pool that they were added to, which is thus kept until then.
         self._listening = [(pool, name, returned) for name in ("checkin", "detach")]
@@ -204,7 +204,7 @@ def _awaiting_frame(depth: int) -> FrameType:
 
 
 class _Psycopg(_Adapter):
-    """The pool forgets what it lends, and so must we. A weak reference is a key that no later connection can equal."""
+    """The pool forgets what it lends, and so must we: a connection that the application drops is then closed."""
 
     kind = "psycopg"
 
@@ -214,18 +214,18 @@ class _Psycopg(_Adapter):
     def _blocking(self) -> list[Any]:
         ledger, base = self.ledger, self.base
 
-        def getconn(pool: Any, *args: Any, **options: Any) -> Any:
+        def getconn(pool: Any, timeout: float | None = None) -> Any:
             claim = ledger.queue(sys._getframe(1))
             try:
-                conn = base.getconn(pool, *args, **options)
+                conn = base.getconn(pool, timeout)
             except BaseException as error:
                 self.failed(claim, error)
                 raise
-            ledger.served(claim, weakref.ref(conn), None, conn)
+            ledger.served(claim, id(conn), None, conn)
             return conn
 
         def putconn(pool: Any, conn: Any) -> Any:
-            self._returned(conn)
+            ledger.settle(id(conn))
             return base.putconn(pool, conn)
 
         return [getconn, putconn]
@@ -233,27 +233,21 @@ class _Psycopg(_Adapter):
     def _awaited(self) -> list[Any]:
         ledger, base = self.ledger, self.base
 
-        async def getconn(pool: Any, *args: Any, **options: Any) -> Any:
+        async def getconn(pool: Any, timeout: float | None = None) -> Any:
             claim = ledger.queue(sys._getframe(1))
             try:
-                conn = await base.getconn(pool, *args, **options)
+                conn = await base.getconn(pool, timeout)
             except BaseException as error:
                 self.failed(claim, error)
                 raise
-            ledger.served(claim, weakref.ref(conn), None, conn)
+            ledger.served(claim, id(conn), None, conn)
             return conn
 
         async def putconn(pool: Any, conn: Any) -> Any:
-            self._returned(conn)
+            ledger.settle(id(conn))
             return await base.putconn(pool, conn)
 
         return [getconn, putconn]
-
-    def _returned(self, conn: Any) -> None:
-        try:
-            self.ledger.settle(weakref.ref(conn))
-        except TypeError:  # It is no connection, which the pool will say in its own words.
-            return
 
     def settings(self, pool: Any) -> AppPool:
         return AppPool.of(

@@ -3,10 +3,10 @@
 It keeps no frame, thread or task alive either: their variables may be the last thing that refers to a connection.
 """
 
+import asyncio
 import sys
 import threading
 import weakref
-from asyncio import _get_running_loop, current_task
 from types import FrameType
 from typing import Any, Final, final
 
@@ -26,8 +26,12 @@ _LIBRARIES: Final = (
 _RUNNERS: Final = ("asyncio.events.", "asyncio.runners.", "_pytest.")
 """What lies beyond these started the loop or the test run, and says nothing about one acquire."""
 
-_roles: Final[dict[object, int]] = {}
-_local: Final = threading.local()
+# Compiled code reaches a final name directly, and any other through a dictionary or two.
+running_loop: Final[Any] = asyncio._get_running_loop
+weak_ref: Final[Any] = weakref.ref
+_current_task: Final[Any] = asyncio.current_task
+_local: Final[Any] = threading.local()
+_roles: Final[dict[str, int]] = {}
 
 
 @final
@@ -35,20 +39,22 @@ class Owner:
     """A thread or a task. Owners of the same one share their `ref`, also after it has gone."""
 
     def __init__(self, runner: object, name: str) -> None:
-        self.ref: Any = weakref.ref(runner)
+        self.ref: Any = weak_ref(runner)
         self.name = name
 
 
 def this_thread() -> Owner:
-    owner: Owner | None = getattr(_local, "owner", None)
-    if owner is None:
+    try:
+        owner: Owner = _local.owner
+    except AttributeError:
         thread = threading.current_thread()
         owner = _local.owner = Owner(thread, thread.name)
     return owner
 
 
 def this_task() -> Owner | None:
-    task = None if _get_running_loop() is None else current_task()
+    loop = running_loop()
+    task = None if loop is None else _current_task(loop)
     return None if task is None else Owner(task, task.get_name())
 
 
@@ -60,11 +66,14 @@ def trail(frame: FrameType | None, depth: i64) -> list[Any]:
     steps: list[Any] = []
     searching = _SEARCH_DEPTH if depth > 1 else 0
     while frame is not None:
-        role = _role(frame)
+        code = frame.f_code
+        role = _roles.get(code.co_filename)
+        if role is None:
+            role = _learn_role(frame)
         if role == _ROOT:
             break
         if role != _PLUMBING:
-            steps.append(frame.f_code)
+            steps.append(code)
             steps.append(frame.f_lasti)
             searching = searching - 1 if role == _INSTALLED else 0
             if searching <= 0:
@@ -79,16 +88,14 @@ def is_installed(file: str) -> bool:
     return "site-packages" in file or "dist-packages" in file
 
 
-def _role(frame: FrameType) -> int:
-    module = frame.f_globals.get("__name__")
-    role = _roles.get(module)
-    if role is None:
-        dotted = f"{module}."
-        if dotted.startswith(_RUNNERS):
-            role = _ROOT
-        elif dotted.startswith(_LIBRARIES) or dotted.partition(".")[0] in sys.stdlib_module_names:
-            role = _PLUMBING
-        else:
-            role = _INSTALLED if is_installed(frame.f_code.co_filename) else _USER
-        _roles[module] = role
+def _learn_role(frame: FrameType) -> int:
+    file, module = frame.f_code.co_filename, f"{frame.f_globals.get('__name__')}."
+    if module.startswith(_RUNNERS):
+        role = _ROOT
+    elif module.startswith(_LIBRARIES) or module.partition(".")[0] in sys.stdlib_module_names:
+        role = _PLUMBING
+    else:
+        role = _INSTALLED if is_installed(file) else _USER
+    if file != "<string>":  # Both `python -c` and libraries that generate code use that name.
+        _roles[file] = role
     return role

@@ -5,18 +5,19 @@ Each entry is made or removed by one dictionary operation, and readers work on c
 """
 
 import sys
-import weakref
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, Final, final
 
-from pgweir.client.engine.callers import Owner, this_task, this_thread, trail
+from pgweir.client.engine.callers import Owner, this_task, this_thread, trail, weak_ref
 from pgweir.client.engine.drivers import in_transaction
 from pgweir.client.engine.times import Times, clock_us
 from pgweir.core.effects import Fail
-from pgweir.core.parts import Conn
+from pgweir.core.parts import Conn, Waiter
 
 PEAK_WINDOW_US: Final = 10_000_000
+
+_this_frame: Final[Any] = sys._getframe
 
 
 @final
@@ -42,6 +43,9 @@ class Claim:
         """The kind of report that it is in."""
 
         # Used by our own pools only.
+        self.timeout: float | None = None
+        """If the caller has one of its own."""
+        self.waiter: Waiter | None = None
         self.signal: Any = None
         self.conn: Conn | None = None
         self.failure: Fail | None = None
@@ -98,18 +102,19 @@ class Ledger:
         if rouse is not None:
             self.on_next_use = None
             rouse()
-        claim = Claim(trail(sys._getframe() if frame is None else frame, self.depth))
+        claim = Claim(trail(_this_frame() if frame is None else frame, self.depth))
         self.tally.arrive(claim.asked_us, len(self.holds) + len(self.waits) + 1)
         return claim
 
-    def queue(self, frame: FrameType | None) -> Claim:
+    def queue(self, frame: FrameType) -> Claim:
         """The same for a watched pool, which does not say whether the caller has to wait."""
         claim = self.ask(frame)
         self.waits[claim] = None
         return claim
 
     def leave(self, claim: Claim) -> None:
-        self.waits.pop(claim, None)
+        if claim in self.waits:
+            del self.waits[claim]
 
     def lend(self, claim: Claim, key: object, connection: object, now_us: int) -> None:
         claim.connection = connection
@@ -122,7 +127,7 @@ class Ledger:
         """A watched pool has handed out a connection."""
         self.leave(claim)
         if handle is not None:
-            claim.handle = weakref.ref(handle, self._handle_callback)
+            claim.handle = weak_ref(handle, self._handle_callback)
         self.lend(claim, key, connection, clock_us())
 
     def settle(self, key: object) -> Claim | None:
@@ -151,8 +156,10 @@ class Ledger:
 
     def _note_collected(self, handle: object) -> None:
         """The newest weak reference hears first, so this runs before SQLAlchemy's finalizer rolls back."""
-        for claim in list(self.holds.values()):
+        for key, claim in self.holds.copy().items():
             if claim.handle is handle:
+                if claim.connection is None:  # Its address was the key, and will be used again. Its place stays taken.
+                    self.holds[claim] = self.holds.pop(key)
                 claim.collected_in_transaction = in_transaction(claim.connection)
                 claim.collected = True
                 for listener in self.on_collected:

@@ -6,7 +6,6 @@ blocks. Compiled, no bytecode runs there either, so KeyboardInterrupt cannot lan
 
 import logging
 import random
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Final, final
@@ -44,12 +43,10 @@ class Slot:
 
 
 class Lender:
-    def __init__(self, name: str, connect: Callable[[], Any], policy: Policy, timeout: float) -> None:
+    def __init__(self, name: str, connect: Callable[[], Any], policy: Policy) -> None:
         self.name = name
         self.connect = connect
-        self.timeout = timeout
-        """The default for each acquire. Callers keep their own time, so that any of them may wait longer or shorter."""
-        self.patience = min(max(timeout / 2, 1.0), 5.0)
+        self.patience = min(max(float(policy.wait_timeout_us) / 2e6, 1.0), 5.0)
         """Seconds that a check may take: little enough to serve its waiter from a new connection."""
         self.ledger = Ledger()
         self.explain: Callable[[Claim | None], str] | None = None
@@ -58,7 +55,8 @@ class Lender:
         self._outbox = Outbox()
         self.core = Pool(name, policy, self._outbox, random.random)
         self._lock = Lock()
-        self._returns: deque[tuple[Conn, int]] = deque()
+        self._spare = Waiter()
+        self._returns: list[tuple[Conn, int]] = []
         self._orphaned = False
         self._inherited: set[int] = set()
 
@@ -86,99 +84,114 @@ class Lender:
         """Have `tick` called soon. This may be called from anywhere, even a finalizer."""
         raise NotImplementedError
 
-    # An acquire: `_ask`; if need be a wait and `_conclude`; then `_lend`. Whatever interrupts it calls `_abandon`.
+    # An acquire: `_ask`, and if that gives the claim a signal, a wait and `conclude`. Whatever fails calls `abandon`.
 
-    def _ask(self, waiter: Waiter, claim: Claim) -> bool:
+    def _ask(self, claim: Claim) -> None:
         with self._lock:
             self._catch_up()
-            conn = claim.conn = self.core.acquire(waiter, claim.asked_us)
+            conn = claim.conn = self.core.acquire(self._spare, claim.asked_us)
             if conn is None:
+                self._spare.data = claim
+                claim.waiter, self._spare = self._spare, Waiter()
                 claim.signal = self._new_signal()
                 self.ledger.waits[claim] = None
             self._dispatch()
-        return conn is not None
+        if conn is not None:
+            self._lend(claim, conn, claim.asked_us)
 
-    def _conclude(self, waiter: Waiter, claim: Claim, timeout: float) -> None:
-        """The wait is over. A grant that came after the time ran out is taken all the same."""
-        if claim.conn is None:
-            with self._lock:
-                self.core.cancel(waiter)
-            if claim.conn is None:
-                raise self._error(claim, timeout)
-        self.ledger.leave(claim)
-
-    def _lend(self, claim: Claim) -> Any:
+    def conclude(self, claim: Claim) -> None:
+        """The wait is over. A grant that came after the caller's time ran out is taken all the same."""
+        self._withdraw(claim)
         conn = claim.conn
-        assert conn is not None
-        slot: Slot = conn.data
-        self.ledger.lend(claim, id(slot.raw), slot.raw, claim.asked_us if claim.signal is None else clock_us())
-        return slot.raw
-
-    def _abandon(self, waiter: Waiter, claim: Claim) -> None:
+        if conn is None:
+            raise self._error(claim)
         self.ledger.leave(claim)
-        with self._lock:
-            self.core.cancel(waiter)
+        self._lend(claim, conn, clock_us())
+
+    def abandon(self, claim: Claim) -> None:
+        self.ledger.leave(claim)
+        self._withdraw(claim)
         conn = claim.conn
         if conn is not None:
             self.ledger.settle(id(conn.data.raw))
-            self._put_back(conn, IDLE)
+            self._put_back(conn, IDLE, clock_us())
+
+    def _withdraw(self, claim: Claim) -> None:
+        waiter = claim.waiter
+        if waiter is not None:
+            with self._lock:
+                self.core.cancel(waiter)
+            claim.waiter = None
+
+    def _lend(self, claim: Claim, conn: Conn, now_us: int) -> None:
+        slot: Slot = conn.data
+        self.ledger.lend(claim, id(slot.raw), slot.raw, now_us)
 
     # A release: `_settle`, then `_put_back`.
 
-    def _settle(self, raw: object, expected: Claim | None) -> Conn | None:
+    def _settle(self, raw: object, expected: Claim | None) -> Claim | None:
         """Strike a hold from the ledger. The answer is None for a connection of the parent process."""
         key = id(raw)
         claim = self.ledger.settle(key) if expected is None or expected.returned_us == 0 else None
         if claim is not None:
-            return claim.conn
+            return claim
         if key in self._inherited:
             return None
         if expected is not None or any(slot.raw is raw for slot in self._slots()):
             raise ReleaseError(f'double release: this connection has already been released to pool "{self.name}"')
         raise ReleaseError(f'this is not on loan from pool "{self.name}": a double release, or not its connection')
 
-    def _put_back(self, conn: Conn, status: i64) -> None:
+    def _put_back(self, conn: Conn, status: i64, now_us: i64) -> None:
         """A finalizer may release a connection while its own thread has the lock, so a release never waits for that."""
         if self._lock.locked():
             self._put_back_later(conn, status)
             return
         with self._lock:
-            self._take_back(conn, status)
+            self._take_back(conn, status, now_us)
             self._dispatch()
 
     def _put_back_later(self, conn: Conn, status: i64) -> None:
         self._returns.append((conn, status))
         self._poke()
 
-    def _take_back(self, conn: Conn, status: i64) -> None:
+    def _take_back(self, conn: Conn, status: i64, now_us: i64) -> None:
         if status == IDLE:
-            self.core.release(conn, clock_us())
+            self.core.release(conn, now_us)
         elif status in (BROKEN, ACTIVE):
-            self.core.discard(conn, clock_us())
+            self.core.discard(conn, now_us)
         else:
-            self.core.reset(conn, clock_us())
+            self.core.reset(conn, now_us)
 
     def _catch_up(self) -> None:
         while self._returns:
-            conn, status = self._returns.popleft()
-            self._take_back(conn, status)
+            conn, status = self._returns.pop()
+            self._take_back(conn, status, clock_us())
 
     # Effects.
 
     def _dispatch(self) -> None:
         while (effect := self._outbox.take()) is not None:
             if isinstance(effect, Grant):
-                claim: Claim = effect.waiter.data
-                claim.conn = effect.conn
-                self._signal(claim.signal)
+                self._grant(effect.waiter, effect.conn)
             elif isinstance(effect, Fail):
-                claim = effect.waiter.data
-                claim.failure = effect
-                self._signal(claim.signal)
+                self._fail(effect)
             elif isinstance(effect, Wake):
                 self._set_alarm()
             elif isinstance(effect, (Open, Clean, Close)):
                 self._begin(effect, effect.conn)
+
+    def _grant(self, waiter: Waiter, conn: Conn) -> None:
+        claim: Claim = waiter.data
+        claim.conn = conn
+        self._signal(claim.signal)
+
+    def _fail(self, failure: Fail) -> None:
+        claim: Claim = failure.waiter.data
+        if failure.cause is not Cause.TIMEOUT or claim.timeout is None:
+            claim.failure = failure
+            self._signal(claim.signal)
+        elif (conn := self.core.acquire(failure.waiter, clock_us())) is not None:  # It may wait longer than the others.
+            self._grant(failure.waiter, conn)
 
     def _finish(self, job: Effect, conn: Conn, result: object, error: BaseException | None) -> None:
         if isinstance(job, Open) and error is None:
@@ -245,7 +258,7 @@ class Lender:
         self.core = Pool(self.name, parents.policy, self._outbox, random.random)
         self.core.stopped = parents.stopped
         self._lock = Lock()
-        self._returns = deque()
+        self._returns = []
         return list(parents.conns)
 
     def idle(self) -> int:
@@ -267,17 +280,17 @@ class Lender:
 
     # Errors.
 
-    def _error(self, claim: Claim, timeout: float) -> BaseException:
+    def _error(self, claim: Claim) -> BaseException:
         failure, claim.failure = claim.failure, None
         if failure is None:
-            return self._timeout(f"no connection after {timeout:g} s", claim)
+            return self._timeout(f"no connection after {claim.timeout:g} s", claim)
         if failure.cause is Cause.STOPPED:
             return self._closed()
         if failure.cause is Cause.QUEUE_FULL:
             return PoolFull(self._state(f"the queue is full (max_waiting={self.core.policy.max_waiting})", claim))
         if failure.cause in (Cause.REFUSED, Cause.FAILING) and isinstance(failure.refusal, Exception):
             return failure.refusal
-        return self._timeout(f"no connection after {float(clock_us() - claim.asked_us) / 1e6:.3g} s", claim)
+        return self._timeout(f"no connection after {float(self.core.policy.wait_timeout_us) / 1e6:g} s", claim)
 
     def not_ready(self, timeout: float) -> PoolTimeout:
         return self._timeout(f"the minimum was not open after {timeout:g} s", None)

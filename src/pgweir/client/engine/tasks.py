@@ -1,7 +1,8 @@
 """The lender for asyncio tasks.
 
 A caller awaits a future of its own. Connects, rollbacks, checks and closes run in tasks that belong to the pool, so a
-caller's cancellation never interrupts one.
+caller's cancellation never interrupts one. The awaiting itself is left to `AsyncPool`: Python's own coroutines are
+faster than compiled ones, which end by raising StopIteration.
 """
 
 import asyncio
@@ -10,63 +11,54 @@ from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from inspect import isawaitable
-from math import inf
 from time import monotonic
 from typing import Any, final
 
+from pgweir.client.engine.callers import running_loop
 from pgweir.client.engine.drivers import IDLE, status_of
 from pgweir.client.engine.ledger import Claim
-from pgweir.client.engine.lender import ONE_BLOCK, POLL, Lender, Slot
+from pgweir.client.engine.lender import POLL, Lender, Slot
 from pgweir.client.errors import PoolError
 from pgweir.core.effects import Clean, Effect, Open
-from pgweir.core.parts import Conn, Waiter
+from pgweir.core.parts import Conn
 from pgweir.core.policy import Policy
 
 
 @final
 class TaskLender(Lender):
-    def __init__(self, name: str, connect: Callable[[], Any], policy: Policy, timeout: float) -> None:
-        super().__init__(name, connect, policy, timeout)
-        self.jobs: set[asyncio.Task[object]] = set()
+    def __init__(self, name: str, connect: Callable[[], Any], policy: Policy) -> None:
+        super().__init__(name, connect, policy)
+        self._jobs: set[asyncio.Task[object]] = set()
+        """The loop itself refers to its tasks only weakly."""
         self._loop: Any = None
         self._alarm: asyncio.TimerHandle | None = None
 
-    async def acquire(self, timeout: float | None, lease: AsyncLease | None) -> Any:
+    def ask(self, timeout: float | None) -> Claim:
+        """If the claim has a signal, await that and `conclude`, or else `abandon`."""
         self.start()
         claim = self.ledger.ask()
-        waiter = Waiter(claim)
-        timer = None
+        claim.timeout = timeout
         try:
-            if not self._ask(waiter, claim):
-                seconds = self.timeout if timeout is None else timeout
-                if seconds < inf:
-                    timer = self._loop.call_later(seconds, _resolve, claim.signal)
-                await claim.signal
-                self._conclude(waiter, claim, seconds)
-            raw = self._lend(claim)
+            self._ask(claim)
+            if claim.signal is not None and timeout is not None:
+                timer = self._loop.call_later(timeout, _resolve, claim.signal)
+                claim.signal.add_done_callback(partial(_cancel, timer))
         except BaseException:
-            self._abandon(waiter, claim)
+            self.abandon(claim)
             raise
-        finally:
-            if timer is not None:
-                timer.cancel()
-        if lease is not None:
-            lease.claim = claim
-            lease.raw = raw
-        return raw
+        return claim
 
-    async def release(self, raw: object, claim: Claim | None) -> None:
-        """All the bookkeeping is done before the first suspension."""
-        conn = self._settle(raw, claim)
-        if conn is None:
-            return
+    def release(self, raw: object, expected: Claim | None) -> Any:
+        """The answer is the task that rolls it back or closes it, if it needs one."""
+        claim = self._settle(raw, expected)
+        if claim is None or (conn := claim.conn) is None:
+            return None
         slot: Slot = conn.data
-        if asyncio._get_running_loop() is not self._loop:  # A finalizer is closing an abandoned coroutine.
+        if running_loop() is not self._loop:  # A finalizer is closing an abandoned coroutine.
             self._put_back_later(conn, status_of(raw))
-            return
-        self._put_back(conn, slot.driver.status(raw))
-        if slot.job is not None:
-            await asyncio.wait([slot.job])
+            return None
+        self._put_back(conn, slot.driver.status(raw), claim.returned_us)
+        return slot.job
 
     async def wait_until(self, done: Callable[[], bool], seconds: float) -> bool:
         deadline = monotonic() + seconds
@@ -77,15 +69,14 @@ class TaskLender(Lender):
         return True
 
     def start(self) -> None:
-        loop = asyncio.get_running_loop()
         if not self.started:
-            self._loop = loop
+            self._loop = asyncio.get_running_loop()
             self._fill()
-        elif loop is not self._loop:
+        elif running_loop() is not self._loop:
             raise PoolError(f'pool "{self.name}" belongs to another event loop: make one pool in each')
 
     def disown(self) -> list[Conn]:
-        self.jobs = set()
+        self._jobs = set()
         self._loop = self._alarm = None
         return super().disown()
 
@@ -113,13 +104,13 @@ class TaskLender(Lender):
         # Not through the loop's task factory: an eager one would run the job under the lock.
         task = asyncio.Task(self._work(job, conn), loop=self._loop, name=f"pgweir {self.name}", context=Context())
         task.add_done_callback(partial(self._done, job, conn))
-        self.jobs.add(task)
+        self._jobs.add(task)
         if conn.data is not None:
             conn.data.job = task
 
     def _done(self, job: Effect, conn: Conn, task: asyncio.Task[object]) -> None:
         """A callback, since a task that is cancelled before its first step runs none of its own code."""
-        self.jobs.discard(task)
+        self._jobs.discard(task)
         if conn.data is not None:
             conn.data.job = None
         error = asyncio.CancelledError() if task.cancelled() else task.exception()
@@ -152,23 +143,5 @@ def _resolve(future: Any) -> None:
         future.set_result(None)
 
 
-@final
-class AsyncLease:
-    """An `async with` block."""
-
-    def __init__(self, pool: object, lender: TaskLender, timeout: float | None) -> None:
-        self._pool = pool  # A pool closes once nothing refers to it.
-        self._lender = lender
-        self._timeout = timeout
-        self._entered = False
-        self.claim: Claim | None = None
-        self.raw: object = None
-
-    def __aenter__(self) -> Any:
-        if self._entered:
-            raise RuntimeError(ONE_BLOCK)
-        self._entered = True
-        return self._lender.acquire(self._timeout, self)
-
-    def __aexit__(self, kind: object, error: object, traceback: object) -> Any:
-        return self._lender.release(self.raw, self.claim)
+def _cancel(timer: Any, future: object) -> None:
+    timer.cancel()

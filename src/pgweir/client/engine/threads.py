@@ -10,54 +10,53 @@ from inspect import iscoroutine
 from queue import Empty, SimpleQueue
 from threading import TIMEOUT_MAX, Lock, Thread, Timer
 from time import monotonic, sleep
-from typing import Any, Final, final
+from typing import Any, final
+
+from mypy_extensions import i64
 
 from pgweir.client.engine.drivers import ACTIVE, BROKEN, IDLE
 from pgweir.client.engine.ledger import Claim
 from pgweir.client.engine.lender import ONE_BLOCK, POLL, Lender, Slot
 from pgweir.core.effects import Close, Effect, Open
-from pgweir.core.parts import Conn, Waiter
+from pgweir.core.parts import Conn
 from pgweir.core.policy import Policy
-
-_LONGEST_WAIT: Final = TIMEOUT_MAX / 2
 
 
 @final
 class ThreadLender(Lender):
-    def __init__(self, name: str, connect: Callable[[], Any], policy: Policy, timeout: float) -> None:
-        super().__init__(name, connect, policy, timeout)
+    def __init__(self, name: str, connect: Callable[[], Any], policy: Policy) -> None:
+        super().__init__(name, connect, policy)
         self._inbox: SimpleQueue[tuple[Effect, Conn] | None] = SimpleQueue()
 
     def acquire(self, timeout: float | None) -> Any:
-        return self.serve(self.ledger.ask(), timeout)
+        return self.take(timeout).connection
 
-    def serve(self, claim: Claim, timeout: float | None) -> Any:
-        waiter = Waiter(claim)
+    def take(self, timeout: float | None) -> Claim:
+        claim = self.ledger.ask()
+        claim.timeout = timeout
         try:
-            if not self._ask(waiter, claim):
-                seconds = self.timeout if timeout is None else timeout
+            self._ask(claim)
+            if claim.signal is not None:
                 self.start()
-                claim.signal.acquire(True, max(seconds, 0.0) if seconds < _LONGEST_WAIT else -1.0)
-                self._conclude(waiter, claim, seconds)
-            return self._lend(claim)
+                claim.signal.acquire(True, -1.0 if timeout is None else min(max(timeout, 0.0), TIMEOUT_MAX / 2))
+                self.conclude(claim)
         except BaseException:
-            self._abandon(waiter, claim)
+            self.abandon(claim)
             raise
+        return claim
 
-    def release(self, raw: object, claim: Claim | None) -> None:
-        """The rollback runs here, so that the transaction's locks are gone when this returns."""
-        conn = self._settle(raw, claim)
-        if conn is None:
+    def release(self, raw: object, expected: Claim | None) -> None:
+        claim = self._settle(raw, expected)
+        if claim is None or (conn := claim.conn) is None:
             return
         slot: Slot = conn.data
-        outcome = BROKEN
+        status = BROKEN
         try:
-            _roll_back(slot)
-            outcome = IDLE
+            status = _roll_back(slot)  # In this thread, so that the transaction's locks are gone when it goes on.
         except Exception:
-            pass
+            pass  # The caller is done with it, and has nothing to learn from its being dropped.
         finally:
-            self._put_back(conn, outcome)
+            self._put_back(conn, status, claim.returned_us)
         if self.core.stopped:
             self.wait_until(self.is_quiet, self.patience)
 
@@ -130,18 +129,20 @@ class ThreadLender(Lender):
         timer.start()
         try:
             slot.driver.ping(slot.raw)
-            _roll_back(slot)
+            if _roll_back(slot) != IDLE:
+                raise ConnectionError
         finally:
             timer.cancel()
         return None
 
 
-def _roll_back(slot: Slot) -> None:
+def _roll_back(slot: Slot) -> i64:
+    """Roll back if there may be a need to, and give the status that is left."""
     status = slot.driver.status(slot.raw)
-    if status in (BROKEN, ACTIVE):
-        raise ConnectionError
-    if status != IDLE:
-        slot.driver.roll_back(slot.raw)
+    if status in (IDLE, BROKEN, ACTIVE):
+        return status
+    slot.driver.roll_back(slot.raw)
+    return IDLE
 
 
 @final
@@ -158,8 +159,8 @@ class Lease:
     def __enter__(self) -> Any:
         if self._claim is not None:
             raise RuntimeError(ONE_BLOCK)
-        claim = self._claim = self._lender.ledger.ask()
-        self._raw = self._lender.serve(claim, self._timeout)
+        claim = self._claim = self._lender.take(self._timeout)
+        self._raw = claim.connection
         return self._raw
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:

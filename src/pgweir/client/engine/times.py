@@ -1,17 +1,19 @@
 """The clock, and a distribution of durations in constant memory."""
 
 import math
-from time import monotonic
-from typing import Final, final
+import time
+from typing import Any, Final, final
 
 _BUCKETS_PER_E: Final = 32.0
 """Each bucket is about 3% wider than the one before."""
 _BUCKETS: Final = 1024
 """The last one starts at more than two years."""
+_monotonic: Final[Any] = time.monotonic
 
 
 def clock_us() -> int:
-    return int(monotonic() * 1e6)
+    seconds: float = _monotonic()
+    return int(seconds * 1e6)
 
 
 @final
@@ -25,11 +27,11 @@ class Times:
         self._buckets = [0] * _BUCKETS
 
     def add(self, time_us: int) -> None:
-        time = float(time_us)
+        value = float(time_us)
         self.count += 1
-        self._sum += time
-        self._squares += time * time
-        self._buckets[min(int(math.log(time + 1.0) * _BUCKETS_PER_E), _BUCKETS - 1)] += 1
+        self._sum += value
+        self._squares += value * value
+        self._buckets[min(int(math.log(value + 1.0) * _BUCKETS_PER_E), _BUCKETS - 1)] += 1
 
     @property
     def total(self) -> float:
