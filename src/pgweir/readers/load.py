@@ -102,7 +102,7 @@ def _over_sources(scenario: Scenario, folder: Path, implied: list[Path]) -> list
     if not found:
         return [estimated(scenario.resolve())]
     if own.environment:
-        found = [_environment(found, own.environment)]
+        found = [choose_environment(found, own.environment)]
     described = max(found, key=lambda stack: len(_names(stack) & _names(own)))
     stack = scenario.resolve(_joinable(described, own))
     stack = structs.replace(stack, notes=(Note("read", own.origin.file or "", "scenario"), *stack.notes))
@@ -117,7 +117,7 @@ def _source(folder: Path, source: str, listed: Value[tuple[str, ...]]) -> Path:
     return Path(path)
 
 
-def _environment(found: list[Stack], wanted: Value[str]) -> Stack:
+def choose_environment(found: list[Stack], wanted: Value[str]) -> Stack:
     from pgweir.readers.deploy.model import environment_in
 
     word = wanted.value.strip()
