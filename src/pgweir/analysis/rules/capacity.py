@@ -1,5 +1,6 @@
 """Rules that set the stated load against the pools that must carry it."""
 
+import math
 from collections.abc import Iterator
 
 from pgweir.analysis.demand import WAITING_GOAL, Station, application_station, longest_wait, mostly_idle
@@ -23,7 +24,8 @@ def pool_below_demand(survey: Survey) -> Iterator[Finding]:
     Ignore it if the peak is brief, and callers can wait it out.
     """
     for station in survey.stations:
-        if station.queue.stable:
+        # Users who wait for their answers can keep a pool exactly full without ever queueing.
+        if station.queue.stable or (station.closed and math.isclose(station.utilisation, 1)):
             continue
         relief = _relief(station)
         size = cited(f"{station.setting} {number(station.size.value)}", station.size)
@@ -55,6 +57,8 @@ def _remedy(survey: Survey, station: Station) -> str:
     works = [client.service.work for client in station.clients]
     if any(work.leak.value for work in works):
         return "fix the leak first: a larger pool only delays it"
+    if any(work.nested.value for work in works):
+        return "first stop taking a second connection while holding one"
     if any(mostly_idle(work) and (work.in_transaction.value or not station.limit) for work in works):
         return "give the connection back before the rest of the request"
     server = survey.routes[station.clients[0].name].server

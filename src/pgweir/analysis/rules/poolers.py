@@ -80,7 +80,7 @@ def file_descriptors_exceeded(survey: Survey) -> Iterator[Finding]:
         )
         if not (limit or reached):
             continue
-        has = f"may open {number(limit.value)}" if limit else "its limit depends on the runtime, and is often 1,024"
+        has = f"may open {number(limit.value)}" if limit else "many runtimes allow only 1,024"
         needs = f"{cited(f'max_client_conn {number(clients.value)}', clients)} + {plural(servers, 'server')}"
         yield flag(
             pooler.name,

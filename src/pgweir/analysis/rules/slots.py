@@ -36,8 +36,13 @@ def server_slots_exceeded(survey: Survey) -> Iterator[Finding]:
             continue
         phase = next(phase for phase in PHASES if budget.claim[phase] > budget.usable)
         origin, help = _way_to_fit(budget.terms.rollout, budget.usable)
-        if not survey.pools_on[server.name]:
+        pools = survey.pools_on[server.name]
+        if not pools:
             help += ", or pool through PgBouncer"
+        elif any(pool.session and client.keeps_connections for pool in pools for client in pool.clients):
+            help += "; in session mode that turns errors into waits, so also set pool_mode = transaction"
+        if (budget.likely_busy or 0) >= budget.usable:
+            help += "; the load itself needs more than the server has, so shorten the work or raise max_connections"
         admits = f"admits {number(budget.usable)}"
         if not budget.limit_known:
             admits = f"would admit {number(budget.usable)} by default; its max_connections is not known"
