@@ -217,6 +217,4 @@ class Pools(RuleBasedStateMachine):
 
 
 TestPools = Pools.TestCase
-TestPools.settings = settings(
-    max_examples=1000, stateful_step_count=40, deadline=None, derandomize=True
-)
+TestPools.settings = settings(max_examples=1000, stateful_step_count=40, deadline=None, derandomize=True)

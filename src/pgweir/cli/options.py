@@ -1,6 +1,7 @@
 """Options and output that several commands share, so that they read the same everywhere."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -22,6 +23,13 @@ def duration(text: str) -> float:
     return Duration(positive=True).parse(text)
 
 
+def factor(text: str) -> float:
+    """An option's type: a multiple, such as 5, 5x or 0.5."""
+    if not (re.fullmatch(r"\d{0,6}\.?\d{1,6}x?", text) and (number := float(text.removesuffix("x")))):
+        raise ValueError("expected a number above zero, such as 5 or 0.5")
+    return number
+
+
 def format_option(*formats: str) -> Decorator:
     choice = click.Choice(formats or ("text", "json"), case_sensitive=False)
     return click.option("--format", "output", type=choice, default="text", show_default=True, help="Output format.")
@@ -29,6 +37,10 @@ def format_option(*formats: str) -> Decorator:
 
 seed_option = click.option(
     "--seed", type=click.IntRange(0, 2**32), default=1, show_default=True, help="The same seed gives the same run."
+)
+
+scale_option = click.option(
+    "--scale", type=factor, default="1", metavar="N", help="Take N times the load of every service."
 )
 
 

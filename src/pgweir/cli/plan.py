@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from pgweir import plan as planner
-from pgweir.cli.options import format_option, progress_line, save, seed_option, show, show_json
+from pgweir.cli.options import format_option, progress_line, save, scale_option, seed_option, show, show_json
 from pgweir.plan.patches import patch
 from pgweir.readers.load import read_stack
 from pgweir.readers.scenario_writer import to_toml
@@ -20,15 +20,16 @@ def share(text: str) -> float:
 @click.command(epilog="Example: pgweir plan fare-service.toml --headroom 20% --format diff | git apply")
 @click.argument("scenario", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--headroom", type=share, default="0%", metavar="N%", help="Plan for this much more than the load.")
+@scale_option
 @seed_option
 @format_option("text", "json", "diff")
 @click.option("--save", "saved", type=click.Path(dir_okay=False, path_type=Path), help="Write the planned scenario.")
-def plan(scenario: tuple[Path, ...], headroom: float, seed: int, output: str, saved: Path | None) -> None:
+def plan(scenario: tuple[Path, ...], headroom: float, scale: float, seed: int, output: str, saved: Path | None) -> None:
     """Find the smallest settings that meet the goal, and the lines to change.
 
     It prints a diff, and changes none of your files.
     """
-    stack = read_stack(*scenario)
+    stack = read_stack(*scenario).scaled(scale)
     with progress_line("planning") as progress:
         planned = planner.plan(stack, seed=seed, headroom=headroom, progress=progress)
     edits = patch(stack, planned.stack)

@@ -169,6 +169,7 @@ class Pool:
             waiter.retries += 1
             self._outbox.put(Open(conn, False))
             return
+        failing = self._is_failing()
         self.opening -= 1
         self._unbind(conn)
         if waiter is not None:
@@ -176,7 +177,7 @@ class Pool:
         else:
             self._backoff_us = min(max(2 * self._backoff_us, policy.retry_us), policy.max_retry_us)
             self._open_at_us = conn.born_us + self._backoff_us
-            if policy.fails_fast and not passing and self._is_failing():
+            if policy.fails_fast and failing and not passing:
                 self._fail_all(Cause.REFUSED)
         self._forget(conn, now_us)
         if policy.refusal_wakes:

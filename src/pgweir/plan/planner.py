@@ -15,7 +15,7 @@ from pgweir.plan.knobs import Knob, application_knobs, pooler_knobs
 from pgweir.plan.records import Breaking, Obstacle, Outcome, Plan
 from pgweir.plan.search import smallest, unconstrained
 from pgweir.plan.settings import apply, goal_text
-from pgweir.plan.trials import Trials, scaled
+from pgweir.plan.trials import Trials
 from pgweir.sim.inputs import require_runnable
 from pgweir.stack import UNLIMITED, InputError, Server, Severity, Stack
 
@@ -58,7 +58,7 @@ def _outcome(stack: Stack, trials: Trials, seed: int) -> Outcome:
 
 
 def _knobs(layout: Draft, trials: Trials) -> list[Knob]:
-    stack = scaled(layout.stack, load=1 + trials.headroom)
+    stack = layout.stack.scaled(1 + trials.headroom)
     return [*application_knobs(stack, trials.goal), *pooler_knobs(stack, trials.goal)]
 
 

@@ -1,6 +1,5 @@
 """Simulating candidate stacks, with a bounded amount of work for each."""
 
-import math
 import statistics
 from collections.abc import Callable, Collection, Iterator
 from itertools import count, islice
@@ -10,7 +9,7 @@ from pgweir.sim import Result, simulate
 from pgweir.sim.inputs import expected_requests
 from pgweir.sim.result import Summary
 from pgweir.sim.summary import goal_misses
-from pgweir.stack import Component, Goal, Service, Stack
+from pgweir.stack import Goal, Stack
 
 _REQUESTS_PER_SERVICE: Final = 100_000
 _REQUESTS_PER_RUN: Final = 300_000
@@ -22,27 +21,12 @@ _SPREADS: Final = 3.0
 _SEEDS_APART: Final = 1 << 20
 
 
-def scaled(stack: Stack, load: float = 1.0, time: float = 1.0) -> Stack:
-    """The same stack with more or less load, for a longer or shorter time."""
-    factors = {"rate": load, "users": load, "spawn_rate": load / time, "duration": time, "rollout_at": time}
-
-    def scale[C: Component](part: C) -> C:
-        values = {name: part.given[name].value * factor for name, factor in factors.items() if name in part.given}
-        return part.with_(**values | ({"users": math.ceil(values["users"])} if "users" in values else {}))
-
-    def service(one: Service) -> Service:
-        given = one.load if one.load.stages else one.load.with_(duration=one.load.duration)
-        return one.with_(load=scale(given).with_(stages=[scale(stage) for stage in given.stages]))
-
-    return stack if load == time == 1 else stack.with_(services=[service(one) for one in stack.services])
-
-
 def shortened(stack: Stack) -> Stack:
     loaded = [service for service in stack.services if service.load.steps]
     requests = [max(1.0, expected_requests(service)) for service in loaded]
     affordable = min(_REQUESTS_PER_SERVICE / max(requests), _REQUESTS_PER_RUN / sum(requests))
     needed = max(_SHORTEST_IN_REQUESTS * service.work.request_time / service.load.steps[-1].end for service in loaded)
-    return scaled(stack, time=min(1.0, max(affordable, needed)))
+    return stack.scaled(time=min(1.0, max(affordable, needed)))
 
 
 class Trials:
@@ -62,7 +46,7 @@ class Trials:
 
     def run(self, stack: Stack, seed: int | None = None, load: float | None = None) -> Result:
         self._on_run()
-        candidate = shortened(scaled(stack, load=load or 1 + self.headroom).with_(goal=self.goal))
+        candidate = shortened(stack.scaled(load or 1 + self.headroom).with_(goal=self.goal))
         return simulate(candidate, seed=self._search_seeds[0] if seed is None else seed)
 
     def misses(self, result: Result) -> set[str]:

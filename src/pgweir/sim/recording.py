@@ -41,6 +41,11 @@ class Recording:
         for gauge in self.gauges:
             gauge.stages.append(gauge.meter.start_stage())
 
+    def end_stages(self, all_servers: Meter) -> None:
+        """What opens, closes or is refused after the load has ended belongs to no stage."""
+        for meter in (all_servers, *(gauge.meter for gauge in self.gauges)):
+            meter.start_stage()
+
     def sample(self, ends_row: bool) -> None:
         """Every stage needs at least one sample, and every row of the series ends with one."""
         for gauge in self.gauges:

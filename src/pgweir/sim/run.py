@@ -117,6 +117,7 @@ class Run:
 
     def _drain(self) -> None:
         """A request is stuck if nothing has ended for longer than any timer that could free it."""
+        self.recording.end_stages(self._total)
         patience_us = microseconds(_longest_timer(self.stack))
         step_us, quiet_us, before = _SECOND_US, 0, -1
         while (left := sum(each.traffic.in_flight for each in self.deployments)) and self.world.now_us < HORIZON_US:

@@ -82,6 +82,12 @@ class Stack(Component, frozen=True):
         }
         return structs.replace(self, parts={**self.parts, **parts})
 
+    def scaled(self, load: float = 1.0, time: float = 1.0) -> Self:
+        """A copy with so many times the load on every service, for so many times as long."""
+        if load == time == 1:
+            return self
+        return self.with_(services=[service.with_(load=service.load.scaled(load, time)) for service in self.services])
+
     def _named(self, name: Value[str] | None, usual: tuple[Pooler | Server, ...]) -> Pooler | Server | None:
         if name:
             return self.targets.get(name.value) if name.known else None

@@ -164,6 +164,19 @@ class Load(Component, frozen=True):
         think = self.think_time.value
         return sum(think) / 2 if isinstance(think, tuple) else think
 
+    def scaled(self, load: float, time: float) -> Load:
+        """So many times the rate or the users, for so many times as long."""
+        factors = {"rate": load, "users": load, "spawn_rate": load / time, "duration": time, "rollout_at": time}
+
+        def scale[C: Component](part: C) -> C:
+            values = {name: part.given[name].value * factor for name, factor in factors.items() if name in part.given}
+            if "users" in values:
+                values["users"] = math.ceil(round(values["users"], 6))
+            return part.with_(**values)
+
+        steady = self if self.stages or not self.steps else self.with_(duration=self.duration)
+        return scale(steady).with_(stages=[scale(stage) for stage in self.stages])
+
     def contradictions(self) -> Iterator[tuple[str, str]]:
         if self.closed and (self.rate or any(stage.rate for stage in self.stages)):
             yield "rate", "cannot go with users: a load is either open (rate) or closed (users)"
