@@ -19,8 +19,15 @@ _LIBRARIES: Final = {
     "htm": "vendor/htm/htm.mjs",
     "uplot": "vendor/uplot/uPlot.esm.js",
 }
-_STYLES: Final = ("vendor/uplot/uPlot.min.css", "theme.css")
-_MEDIA_TYPES: Final = {".js": "text/javascript", ".mjs": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_STYLES: Final = ("vendor/uplot/uPlot.min.css", "theme.css", "run.css")
+_FONT: Final = "vendor/inter/inter-latin-wght-normal.woff2"
+_MEDIA_TYPES: Final = {
+    ".js": "text/javascript",
+    ".mjs": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+    ".woff2": "font/woff2",
+}
 
 
 def simulation_page(result: Result, *, measured: Result | None = None) -> str:
@@ -28,7 +35,7 @@ def simulation_page(result: Result, *, measured: Result | None = None) -> str:
     notices = "\n".join(path.read_text(encoding="utf-8") for path in sorted(STATIC.glob("vendor/*/LICENSE")))
     data = {"result": result, "measured": measured}
     return page(result.title, _embedded, _embedded("report.js"), data) + (
-        f"<template>This file includes htm, Preact and uPlot, under these licences.\n{escape(notices)}</template>\n"
+        f"<template>It includes htm, Inter, Preact and uPlot, under these licences.\n{escape(notices)}</template>\n"
     )
 
 
@@ -41,7 +48,10 @@ def page(title: str, locate: Callable[[str], str], script: str, data: object, st
     imports = {"imports": {name: locate(file) for name, file in modules.items()}}
     links = "".join(f'<link rel="stylesheet" href="{href}">' for href in (*map(locate, _STYLES), *styles))
     nonce = token_urlsafe()
-    policy = f"default-src 'self' data:; script-src 'nonce-{nonce}'; style-src-attr 'unsafe-inline'; base-uri 'none'"
+    policy = (
+        f"default-src 'self' data:; script-src 'nonce-{nonce}'; style-src 'self' data: 'nonce-{nonce}';"
+        " style-src-attr 'unsafe-inline'; base-uri 'none'"
+    )
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -50,6 +60,7 @@ def page(title: str, locate: Callable[[str], str], script: str, data: object, st
 <title>{escape(title)} · pgweir</title>
 <link rel="icon" href="{locate("icon.svg")}">
 {links}
+<style nonce="{nonce}">@font-face {{ font-family: Inter; font-weight: 100 900; src: url("{locate(_FONT)}") }}</style>
 <script type="importmap" nonce="{nonce}">{_json(imports)}</script>
 <script type="application/json" id="data">{_json(data)}</script>
 <script type="module" nonce="{nonce}" src="{script}"></script>

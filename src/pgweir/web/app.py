@@ -18,28 +18,29 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from pgweir.analysis import check, sweep, timeline
+from pgweir.analysis import cascade
 from pgweir.readers.load import stack_from_tables
 from pgweir.readers.scenario_writer import to_toml
 from pgweir.report import html
 from pgweir.stack import InputError, Stack, nearest
+from pgweir.stack.forms import Count, Form, Number
 from pgweir.web import jobs
 from pgweir.web.controls import controls, focus_on
 from pgweir.web.gallery import Start, starts
 from pgweir.web.guard import Guard
-from pgweir.web.moves import moved
+from pgweir.web.moves import moved, parsed
 from pgweir.web.workers import Workers
 
 MAX_BODY_BYTES: Final = 512 << 10
 MAX_TABLES: Final = 5000
-"""In a scenario that is posted. The cascade runs in the server's own thread, so it has to be short."""
+"""In a scenario that is posted, or moves. The cascade runs in the server's own thread, so it has to be short."""
 
 _STATIC: Final = Path(__file__).with_name("static")
 
 
 def application(stacks: Sequence[Stack], host: str) -> Starlette:
     explorer = Explorer(starts(stacks))
-    api = (explorer.evaluate, explorer.simulate, explorer.scenario)
+    api = (explorer.evaluate, explorer.simulate, explorer.plan, explorer.scenario)
     return Starlette(
         routes=[
             Route("/", explorer.page),
@@ -65,19 +66,21 @@ class Explorer:
 
     async def evaluate(self, request: Request) -> Response:
         stack = await self._stack(request)
+        if "start" not in request.query_params:
+            return _json(msgspec.json.encode(_cascade(stack)))
         focus = focus_on(stack, request.query_params.get("focus", ""))
-        service = focus.service.name if focus.service else ""
-        answer = structs.asdict(check(stack, service)) | {
-            "sweep": sweep(stack, service),
-            "timeline": timeline(stack, service),
-        }
-        if "start" in request.query_params:
-            answer |= {"controls": controls(stack, focus), "loaded": any(each.load.steps for each in stack.services)}
-        return _json(msgspec.json.encode(answer))
+        page = {"controls": controls(stack, focus), "loaded": any(each.load.steps for each in stack.services)}
+        return _json(msgspec.json.encode(_cascade(stack, focus.service.name if focus.service else "") | page))
 
     async def simulate(self, request: Request) -> Response:
         stack, quick = await self._stack(request), "quick" in request.query_params
         return await _while_wanted(request, self._workers.run(jobs.simulation, stack, _seed(request), quick))
+
+    async def plan(self, request: Request) -> Response:
+        stack, headroom = await self._stack(request), _parameter(request, "headroom", Number(10), "0")
+        start, original = self._starts.get(request.query_params.get("start", ""), (None, None))
+        files = original if start and not start.layer else None
+        return await _while_wanted(request, self._workers.run(jobs.planning, stack, _seed(request), headroom, files))
 
     async def scenario(self, request: Request) -> Response:
         return Response(to_toml(await self._stack(request)), media_type="application/toml")
@@ -91,12 +94,16 @@ class Explorer:
         body, start = await request.body(), request.query_params.get("start")
         if body.count(b"{") > MAX_TABLES:
             raise InputError(f"the request has more than the limit of {MAX_TABLES:,} tables")
-        if start is not None:
-            return moved(self._original(start), _decoded(body, dict[str, str]))
-        tables = _decoded(body, dict[str, object])
-        if "sources" in tables:
-            raise InputError("cannot be used here: the server reads no file that a request names", key="sources")
-        return stack_from_tables(tables)
+        if start is None:
+            return stack_from_tables(_decoded(body, dict[str, object]))
+        if len(moves := _decoded(body, dict[str, str])) > MAX_TABLES:
+            raise InputError(f"the request has more than the limit of {MAX_TABLES:,} moves")
+        return moved(self._original(start), moves)
+
+
+def _cascade(stack: Stack, service: str = "") -> dict[str, object]:
+    report, sweep, timeline = cascade(stack, service)
+    return structs.asdict(report) | {"sweep": sweep, "timeline": timeline}
 
 
 def _decoded[T](body: bytes, kind: type[T]) -> T:
@@ -106,11 +113,15 @@ def _decoded[T](body: bytes, kind: type[T]) -> T:
         raise InputError(f"the body is not the JSON object that was expected: {error}") from None
 
 
+def _parameter[T](request: Request, name: str, form: Form[T], default: str) -> T:
+    try:
+        return parsed(form, request.query_params.get(name, default))
+    except ValueError as error:
+        raise InputError(str(error), key=name) from None
+
+
 def _seed(request: Request) -> int:
-    seed = request.query_params.get("seed", "1")
-    if not seed.isdecimal() or len(seed) > 9:
-        raise InputError("expected a whole number of at most nine digits", key="seed")
-    return int(seed)
+    return _parameter(request, "seed", Count(0, 2**32), "1")
 
 
 async def _while_wanted(request: Request, job: Awaitable[bytes]) -> Response:

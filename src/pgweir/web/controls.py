@@ -1,14 +1,14 @@
 """The page's controls, drawn from what the components declare."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
 from msgspec import Struct, structs
 
-from pgweir.stack import KINDS, AppPool, Component, Pooler, Server, Service, Stack, Value
+from pgweir.stack import KINDS, AppPool, Component, Goal, Pooler, Server, Service, Stack, Value, assumed, unknown
 from pgweir.stack.component import Scalar, Setting
 from pgweir.stack.forms import Choice, Flag
-from pgweir.web.moves import parts_of, settings_of, text_of
+from pgweir.web.moves import links, parts_of, settings_of, text_of
 
 
 class Control(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -28,6 +28,8 @@ class Control(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The values along its slider."""
     stop: int | None = None
     """The one nearest to its present value."""
+    swept: bool = False
+    """It is a pool's size. The last such one on the path is what the sweep's chart varies."""
 
 
 class Group(Struct, frozen=True):
@@ -70,16 +72,18 @@ _SLIDERS: Final[dict[str, list[float]]] = {
     "max_prepared_statements": [0, *map(int, _ladder(10, 5000, fine=False))],
     "query_wait_timeout": _ladder(0.1, 600, fine=False),
     "max_connections": _counts(10, 5000),
+    "p99": _ladder(0.01, 60, fine=False),
+    "max_failures": [0, *_ladder(0.0001, 0.1, fine=False)],
 }
 
 
 def focus_on(stack: Stack, chosen: str) -> Focus:
-    """The path through the service, pooler or server of this name, or else through the first service that has a load."""
+    """The path through the service, pooler or server of this name, or else through the first loaded service."""
     paths = []
     for service in sorted(stack.services, key=lambda service: not service.load.steps):
         target = stack.target_of(service)
         if isinstance(target, Pooler):
-            rules = target.rules_for(service.database.value, service.user.value)
+            rules = target.rules_of(service)
             paths.append(Focus(service, target, stack.server_of(target, rules.entry if rules else None)))
         else:
             paths.append(Focus(service, None, target))
@@ -96,14 +100,14 @@ def controls(stack: Stack, focus: Focus) -> list[Group]:
     for kind, component in (*structs.asdict(focus).items(), ("goal", stack.goal)):
         if component:
             prefix = prefixes[id(component)]
-            labels = {prefix + key: label for key, label in _at_hand(component, focus)}
+            labels = {prefix + key: label for key, label in _at_hand(stack, component, focus)}
             every = {control.key: control for control in _controls(stack, component, prefix, labels)}
             first = [every.pop(key) for key in labels if key in every]
             groups.append(Group(kind, component.name, [*first, *every.values()]))
     return groups
 
 
-def _at_hand(component: Component, focus: Focus) -> Iterator[tuple[str, str]]:
+def _at_hand(stack: Stack, component: Component, focus: Focus) -> Iterator[tuple[str, str]]:
     match component:
         case Service(load=load):
             measure = "users" if load.closed else "rate"
@@ -118,6 +122,8 @@ def _at_hand(component: Component, focus: Focus) -> Iterator[tuple[str, str]]:
             yield "pool.kind", "Pool library"
             yield "pool.max_size", "Pool per process"
             yield "work.leak", "Share that leaks"
+            if stack.targets and not (focus.pooler or focus.server):
+                yield "via", "Connects to"
         case Pooler():
             yield _in_force(component, focus.service, "pool_mode"), "Pool mode"
             yield _in_force(component, focus.service, "pool_size", "default_pool_size"), "Pool size"
@@ -128,11 +134,14 @@ def _at_hand(component: Component, focus: Focus) -> Iterator[tuple[str, str]]:
             yield _in_force(component, focus.service, "query_wait_timeout"), "Queue timeout"
         case Server():
             yield "max_connections", "max_connections"
+        case Goal():
+            yield "p99", "p99 latency"
+            yield "max_failures", "Share that may fail"
 
 
 def _in_force(pooler: Pooler, service: Service | None, name: str, general: str = "") -> str:
     """The key that decides a setting for this service: moving one that is overridden would change nothing."""
-    if service and (rules := pooler.rules_for(service.database.value, service.user.value)):
+    if service and (rules := pooler.rules_of(service)):
         if any(user.name == rules.user and name in user.given for user in pooler.users):
             return f"users.{rules.user}.{name}"
         if name in rules.entry.given:
@@ -145,8 +154,8 @@ def _in_force(pooler: Pooler, service: Service | None, name: str, general: str =
 def _controls(stack: Stack, component: Component, prefix: str, labels: dict[str, str]) -> Iterator[Control]:
     for setting in settings_of(component):
         key = prefix + setting.key
-        value: Value[Any] | None = getattr(component, setting.name)
-        default = component.default_of(setting) if isinstance(setting, Setting) else None
+        default = _default(stack, component, setting)
+        value: Value[Any] | None = getattr(component, setting.name) or default
         stops = _SLIDERS.get(setting.name, []) if key in labels else []
         spelled = component.spelling(setting.name) if isinstance(component, AppPool) else setting.key
         yield Control(
@@ -161,9 +170,23 @@ def _controls(stack: Stack, component: Component, prefix: str, labels: dict[str,
             label=labels.get(key, ""),
             stops=[text_of(setting, stop) for stop in stops],
             stop=_nearest(stops, value.value) if stops and value and value.known else None,
+            swept=key in labels and setting.name in ("max_size", "pool_size", "default_pool_size"),
         )
     for _, inner, part in parts_of(component, prefix):
         yield from _controls(stack, part, inner, labels)
+
+
+def _default(stack: Stack, component: Component, setting: Scalar[Any]) -> Value[Any] | None:
+    if setting is Pooler.pairs and isinstance(component, Pooler):
+        return _pairs_in_use(stack.clients_of(component), component)
+    return component.default_of(setting) if isinstance(setting, Setting) else None
+
+
+def _pairs_in_use(services: Sequence[Service], pooler: Pooler) -> Value[int]:
+    pairs = {(rules.database, rules.user) for rules in map(pooler.rules_of, services) if rules}
+    if pairs and all(service.database.known and service.user.known for service in services):
+        return assumed(len(pairs), "as listed")
+    return unknown(len(pairs), "the files do not name every database and user")
 
 
 def _missing(component: Component, setting: Scalar[Any]) -> str:
@@ -173,8 +196,8 @@ def _missing(component: Component, setting: Scalar[Any]) -> str:
 def _choices(stack: Stack, setting: Scalar[Any]) -> dict[str, str]:
     if setting is AppPool.kind:
         return {kind: traits.title for kind, traits in KINDS.items()}
-    if setting is Service.via:
-        return {name: name for name in stack.targets}
+    if names := links(stack, setting.name):
+        return {name: name for name in names}
     if isinstance(setting.form, Choice):
         return {word: word for word in setting.form.words}
     return {"true": "yes", "false": "no"} if isinstance(setting.form, Flag) else {}

@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from pgweir import examples
 from pgweir.analysis import check
-from pgweir.analysis.words import duration, percent
-from pgweir.stack import Component, Stack
+from pgweir.analysis.survey import Route, Survey
+from pgweir.analysis.words import duration, listed, percent
+from pgweir.stack import Component, Severity, Stack
 from pgweir.web.moves import parts_of, settings_of
 
 _PREMISES: Final = frozenset(
@@ -23,8 +24,10 @@ class Start(Struct, frozen=True, kw_only=True):
     name: str
     title: str
     description: str
-    focus: str = ""
+    focus: str
     """The service, pooler or server to look at first."""
+    tiers: list[str]
+    """Which of `service`, `pgbouncer` and `postgres` it has."""
     layer: str | None = None
     """Only examples have one."""
     premises: list[str] = []
@@ -36,13 +39,15 @@ class Start(Struct, frozen=True, kw_only=True):
 def starts(stacks: Sequence[Stack]) -> dict[str, tuple[Start, Stack]]:
     """By name. The page opens on the first."""
     found = []
-    for stack in stacks:
+    for number, stack in enumerate(stacks, 1):
         title = stack.title.value if stack.title else "Your files"
+        read = dict.fromkeys(note.file for note in stack.notes if note.action == "read")
         start = Start(
-            name=f"files:{stack.name}" if stack.name else "files",
-            title=f"{title}: {stack.name}" if stack.name else title,
-            description=stack.description.value if stack.description else "",
+            name="files" if number == 1 else f"files-{number}",
+            title=f"{title}: {stack.name}" if stack.name and len(stacks) > 1 else title,
+            description=stack.description.value if stack.description else f"From {listed(read)}." if read else "",
             focus=_most_pressing(stack),
+            tiers=_tiers(stack),
         )
         found.append((start, stack))
     for example in examples.catalog():
@@ -52,6 +57,7 @@ def starts(stacks: Sequence[Stack]) -> dict[str, tuple[Start, Stack]]:
             title=example.title,
             description=example.description,
             focus=_most_pressing(stack),
+            tiers=_tiers(stack),
             layer=example.layer,
             premises=list(_premises(stack)),
             goal=_goal(stack) if any(service.load.steps for service in stack.services) else "",
@@ -60,11 +66,20 @@ def starts(stacks: Sequence[Stack]) -> dict[str, tuple[Start, Stack]]:
     return {start.name: (start, stack) for start, stack in found}
 
 
+def _tiers(stack: Stack) -> list[str]:
+    return list(dict.fromkeys(stack.declarations()[name].key for name, *_ in parts_of(stack) if name != "goal"))
+
+
 def _most_pressing(stack: Stack) -> str:
-    report = check(stack)
-    return next(
-        (found.subject for found in report.findings if found.subject), report.binds.node if report.binds else ""
-    )
+    """Of the routes that the worst finding is about, the one whose pool is fullest, or else that opens the most."""
+    survey = Survey(stack)
+    subject = next((found.subject for found in check(stack).findings if found.severity is not Severity.NOTE), "")
+
+    def pressure(route: Route) -> tuple[bool, float, int]:
+        station, client = survey.station_of(route), route.client
+        return subject in route.names, station.utilisation if station else 0, client.opens.rollout if client else 0
+
+    return max(survey.all_routes, key=pressure).names[0] if survey.all_routes else ""
 
 
 def _goal(stack: Stack) -> str:

@@ -6,8 +6,15 @@ from typing import Final
 import msgspec
 from msgspec import structs
 
+from pgweir.plan import plan
+from pgweir.plan.differences import differences
+from pgweir.plan.patches import patch
+from pgweir.plan.records import Patch
+from pgweir.plan.snippets import snippets
+from pgweir.report.plan import document
 from pgweir.sim import simulate
 from pgweir.stack import Service, Stack
+from pgweir.web.moves import moves_between
 
 MAX_EVENTS: Final = 40_000_000
 QUICK_TRANSACTIONS: Final = 500_000
@@ -24,13 +31,24 @@ def simulation(stack: Stack, seed: int, quick: bool) -> bytes:
     return msgspec.json.encode(result | ({"cut_from_s": length} if end < length else {}))
 
 
+def planning(stack: Stack, seed: int, headroom: float, files: Stack | None) -> bytes:
+    """A plan, and the moves that make it. If the stack came from the user's `files`, the diff starts from those."""
+    planned = plan(stack, seed=seed, headroom=headroom)
+    if files and planned.feasible:
+        edits = patch(files, planned.stack)
+    else:  # An example cites files too, but any of that name in this folder are not it.
+        edits = Patch("", ".", snippets(list(differences(stack, planned.stack)), planned.stack))
+    return msgspec.json.encode(document(planned, edits) | {"moves": moves_between(stack, planned.stack)})
+
+
 def _affordable_seconds(stack: Stack, length: float) -> float:
-    def transactions_until(end: float) -> float:
-        return sum(
+    def transactions_until(end: float) -> int:
+        each = (
             service.rate_in(step) * service.work.transactions.value * max(0, min(end, step.end) - step.start)
             for service in stack.services
             for step in service.load.steps
         )
+        return round(sum(each))
 
     if transactions_until(length) <= QUICK_TRANSACTIONS:
         return length

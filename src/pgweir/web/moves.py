@@ -2,40 +2,66 @@
 
 A move is a scenario key, such as `service[0].pool.max_size`, and the text in its control. Every value that was not
 moved keeps its origin, and what was unknown stays unknown.
+
+Some moves add to the stack. `service`, `postgres` and `pgbouncer` switch a whole tier on, and the last also off.
+A plan also names a new pooler (`pgbouncer[1].name`), and sets things for a database or user that has no entry yet.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 import msgspec
 
+from pgweir.plan.differences import differences
+from pgweir.plan.draft import holder, put
+from pgweir.plan.layouts import without_poolers
 from pgweir.stack import Basis, Component, InputError, Origin, Pooler, Stack, Value
 from pgweir.stack.component import Scalar, Table, Tables
-from pgweir.stack.forms import Names, Text
+from pgweir.stack.forms import Form, Names, Text
+from pgweir.web import tiers
 
-POOLER: Final = "pgbouncer"
-"""The one move that is not a setting: `true` puts a pooler in front of each server, `false` takes them all out."""
-
-MOVED: Final = "moved here"
-
+_SWITCHES: Final = {"service": tiers.with_service, "postgres": tiers.with_server, "pgbouncer": tiers.with_poolers}
+_ENTRY: Final = re.compile(r"pgbouncer\[([0-9]{1,4})\]\.(databases|users)\.([^\x00-\x1f]{1,200})\.(\w+)")
 _NOT_MOVABLE: Final = frozenset(
     # These are resolved while files are read, or say nothing about behaviour.
-    {"format", "title", "description", "sources", "environment", "provider", "plan", "server", "ignores"}
+    {"format", "title", "description", "sources", "environment", "provider", "plan", "ignores"}
 )
 
 
 def moved(stack: Stack, moves: Mapping[str, str]) -> Stack:
     """The stack after these moves. A bad one raises `InputError` with its key."""
     left = dict(moves)
-    if POOLER in left:
-        stack = _with_poolers(stack) if left.pop(POOLER) == "true" else _without_poolers(stack)
-    stack = _moved(stack, "", left)
+    stack = _moved(_with_new_poolers(_switched(stack, left), left), "", left)
+    stack = _moved(_with_new_entries(stack, left), "", left)
     for key in left:
         raise InputError("is not a setting of this stack", key=key[:200])
-    for index, service in enumerate(stack.services):
-        if (key := f"service[{index}].via") in moves and not stack.target_of(service):
-            raise InputError(f"expected one of {', '.join(stack.targets)}", key=key)
+    for key, text in moves.items():
+        names = links(stack, key.rpartition(".")[2])
+        if names is not None and text and text not in names:
+            raise InputError(f"expected one of {', '.join(names[:10])}", key=key)
     return stack
+
+
+def moves_between(before: Stack, after: Stack) -> dict[str, str]:
+    """The moves that turn a stack into its plan."""
+    prefixes = {id(part): prefix for _, prefix, part in parts_of(after)}
+    moves = {}
+    for change in differences(before, after):
+        prefix = prefixes[id(change.part)]
+        if not change.was:
+            moves[f"{prefix}name"] = change.part.name
+        setting = holder(change.part, change.address).declarations()[change.address[-1]]
+        assert isinstance(setting, Scalar)
+        moves[prefix + ".".join(change.address)] = text_of(setting, change.value)
+    return moves
+
+
+def links(stack: Stack, setting: str) -> list[str] | None:
+    """The names that a setting may hold, if it is one that joins two parts of the stack."""
+    if setting == "via":
+        return list(stack.targets)
+    return [server.name for server in stack.servers] if setting == "server" else None
 
 
 def settings_of(component: Component) -> Iterator[Scalar[Any]]:
@@ -62,12 +88,12 @@ def text_of(setting: Scalar[Any], value: object) -> str:
     return raw if isinstance(raw, str) else msgspec.json.encode(raw).decode()
 
 
-def _parse(setting: Scalar[Any], text: str) -> object:
+def parsed[T](form: Form[T], text: str) -> T:
     try:
-        raw = text if isinstance(setting.form, Text | Names) else msgspec.json.decode(text)
+        raw = text if isinstance(form, Text | Names) else msgspec.json.decode(text)
     except msgspec.DecodeError, RecursionError:
         raw = text
-    return setting.form.parse(raw)
+    return form.parse(raw)
 
 
 def _moved[C: Component](component: C, prefix: str, left: dict[str, str]) -> C:
@@ -78,9 +104,9 @@ def _moved[C: Component](component: C, prefix: str, left: dict[str, str]) -> C:
     for setting in settings_of(component):
         if (text := left.pop(prefix + setting.key, None)) is not None:
             given = component.given.get(setting.name)
-            origin = Origin(Basis.GIVEN, key=given.origin.key if given else "", note=MOVED)
+            origin = Origin(Basis.GIVEN, key=given.origin.key if given else "", note="moved here")
             try:
-                changes[setting.name] = Value(_parse(setting, text), origin) if text.strip() else None
+                changes[setting.name] = Value(parsed(setting.form, text), origin) if text.strip() else None
             except ValueError as error:
                 raise InputError(str(error), key=prefix + setting.key) from None
     for name, inner, part in parts_of(component, prefix):
@@ -116,28 +142,33 @@ def _followers(before: Component, after: Component) -> Iterator[tuple[str, Value
             yield follow(name, "query_time", round(given[name] * given["query_time"] / mean.value, 6))
 
 
-def _with_poolers(stack: Stack) -> Stack:
-    if stack.poolers:
-        return stack
-    several = len(stack.servers) > 1
-    mode = Value("transaction", Origin(Basis.GIVEN, note="added here"))
-    poolers = {
-        server.name: Pooler.of(f"{POOLER}-{server.name}", server=server.name) if several else Pooler.of()
-        for server in stack.servers
-    }
-    services = [
-        service.with_(via=poolers[server.name].name) if (server := stack.target_of(service)) else service
-        for service in stack.services
-    ]
-    return stack.with_(poolers=[pooler.with_(pool_mode=mode) for pooler in poolers.values()], services=services)
+def _switched(stack: Stack, left: dict[str, str]) -> Stack:
+    for key, with_tier in _SWITCHES.items():
+        match key, left.pop(key, None):
+            case _, "true":
+                stack = with_tier(stack)
+            case "pgbouncer", "false":
+                stack = without_poolers(stack).stack
+            case _, str():
+                raise InputError("expected true or, to take the poolers out, false", key=key)
+    return stack
 
 
-def _without_poolers(stack: Stack) -> Stack:
-    services = []
-    for service in stack.services:
-        if isinstance(pooler := stack.target_of(service), Pooler):
-            rules = pooler.rules_for(service.database.value, service.user.value)
-            server = stack.server_of(pooler, rules.entry if rules else None)
-            service = service.with_(via=server and server.name)
-        services.append(service)
-    return stack.with_(poolers=None, services=services)
+def _with_new_poolers(stack: Stack, left: dict[str, str]) -> Stack:
+    poolers, taken = list(stack.poolers), set(stack.targets)
+    while name := left.pop(key := f"pgbouncer[{len(poolers)}].name", None):
+        if name in taken or not name.isprintable():
+            raise InputError("expected a name that no pooler or server has", key=key)
+        taken.add(name)
+        poolers.append(Pooler.of(name, tiers.ADDED))
+    return stack.with_(poolers=poolers)
+
+
+def _with_new_entries(stack: Stack, left: Mapping[str, str]) -> Stack:
+    """Entries for the moves that have found none. Their values are set afterwards, like any other."""
+    poolers = list(stack.poolers)
+    for found in filter(None, map(_ENTRY.fullmatch, left)):
+        index, address = int(found[1]), found.groups()[1:]
+        if index < len(poolers) and address[-1] in holder(poolers[index], address).declarations():
+            poolers[index] = put(poolers[index], address, None)
+    return stack.with_(poolers=poolers)

@@ -30,7 +30,14 @@ function options(element, latest, onCursor) {
       y: { range: (_, __, most) => [0, latest.current.yMost ?? (most * 1.08 || 1)] },
     },
     axes: [
-      { ...axis, size: 24, space: 64, grid: { show: false }, values: ticks((p) => p.xFormat), ...(xWhole && { incrs: integers }) },
+      {
+        ...axis,
+        size: 24,
+        space: 64,
+        grid: { show: false },
+        values: ticks((p) => p.xFormat),
+        ...(xWhole && { incrs: integers }),
+      },
       {
         ...axis,
         size: 52,
@@ -113,7 +120,10 @@ export function Chart(given) {
       made.destroy();
     };
   }, [shape]);
-  useLayoutEffect(() => plot.current.setData(data), series.map(({ y }) => y));
+  useLayoutEffect(
+    () => plot.current.setData(data),
+    series.map(({ y }) => y),
+  );
 
   const index = cursor ?? data[0].indexOf(rest);
   const x = data[0][index];

@@ -1,12 +1,14 @@
 // Numbers as people read them. Each function shows a missing value as a dash.
 
-const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0, roundingMode: "halfEven" });
 const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 const orDash = (format) => (value) => (value == null ? "–" : format(value));
 
 export const number = orDash((value) => (Math.abs(value) >= 100 ? WHOLE : THREE_DIGITS).format(value));
+
+export const whole = orDash((value) => WHOLE.format(value));
 
 /** Short enough for an axis. */
 export const compact = orDash((value) => (Math.abs(value) < 10_000 ? number(value) : COMPACT.format(value)));

@@ -11,10 +11,15 @@ const KINDS = { service: "services", pooler: "poolers", server: "servers" };
 function layerLines(series, column, kinds) {
   const layers = series.layers.filter(({ kind }) => kinds.includes(kind));
   const byKind = Object.entries(Object.groupBy(layers, ({ kind }) => kind));
-  return byKind.flatMap(([kind, group]) => {
-    const width = kind === "pooler" && column !== "waiting" ? 4 : undefined; // The server's line often covers it.
+  return byKind.flatMap(([kind, group], tier) => {
+    const width = byKind[tier + 1]?.[0] === "server" ? 4.5 : undefined; // The server's line often lies on it.
     if (layers.length <= MOST_LINES || group.length === 1) {
-      return group.map((layer, at) => ({ label: layer.name, y: layer[column], color: at ? tint(at + 2) : kind, width }));
+      return group.map((layer, at) => ({
+        label: layer.name,
+        y: layer[column],
+        color: at ? tint(at + 2) : kind,
+        width,
+      }));
     }
     const y = series.time_s.map((_, row) => group.reduce((sum, layer) => sum + layer[column][row], 0));
     return [{ label: `${group.length} ${KINDS[kind]}`, y, color: kind, width }];
@@ -48,7 +53,12 @@ const CHARTS = [
     format: perSecond,
     nothing: ({ failed }) => (failed ? "They all fail after the load has ended" : "No request fails"),
     lines: (series) =>
-      Object.entries(series.failures_per_s).map(([label, y], at) => ({ label, y, color: at ? tint(at + 2) : "error", filled: true })),
+      Object.entries(series.failures_per_s).map(([label, y], at) => ({
+        label,
+        y,
+        color: at ? tint(at + 2) : "error",
+        filled: true,
+      })),
   },
   {
     title: "Connections",
@@ -73,7 +83,8 @@ const CHARTS = [
     title: "Replicas",
     unit: "running",
     whole: true,
-    lines: (series) => layerLines(series, "replicas", ["service", "pooler"]).filter(({ y }) => y.some((count) => count !== y[0])),
+    lines: (series) =>
+      layerLines(series, "replicas", ["service", "pooler"]).filter(({ y }) => y.some((count) => count !== y[0])),
   },
 ];
 
@@ -84,7 +95,13 @@ export function RunCharts({ result, other, otherName }) {
     const own = of(result);
     const behind = (other ? of(other) : []).map((line) => {
       const twin = own.find(({ label }) => label === line.label);
-      const style = { color: twin?.color ?? line.color, dashed: true, filled: false, width: undefined, unlisted: Boolean(twin) };
+      const style = {
+        color: twin?.color ?? line.color,
+        dashed: true,
+        filled: false,
+        width: undefined,
+        unlisted: Boolean(twin),
+      };
       return { ...line, ...style, label: `${line.label} (${otherName.toLowerCase()})` };
     });
     const series = [...own, ...behind];

@@ -4,15 +4,16 @@ import { milliseconds, number, percent, perSecond, seconds } from "pgweir/format
 import { RunCharts } from "pgweir/run-charts.js";
 import { html, Swatch, Table } from "pgweir/ui.js";
 
-export const failureShare = ({ failed, requests }) => (requests ? failed / requests : 0);
+const failureShare = ({ failed, requests }) => (requests ? failed / requests : 0);
 
-const FIGURES = [
+/** `of` reads each from a summary. */
+export const FIGURES = [
   { key: "throughput_per_s", label: "Served", format: perSecond },
   { key: "p50_ms", label: "Median latency", format: milliseconds },
   { key: "p99_ms", label: "p99 latency", format: milliseconds },
-  { key: "failure_share", label: "Failed", format: percent },
-  { key: "peak_server_connections", label: "Peak server connections", format: number },
-];
+  { key: "failure_share", label: "Failed", format: percent, of: failureShare },
+  { key: "peak_server_connections", label: "Peak server connections", format: number, perService: false },
+].map((figure) => ({ of: (summary) => summary[figure.key], perService: true, ...figure }));
 
 const TIME_PARTS = [
   { key: "application_queue_ms", label: "waiting in the application's pool", color: "service" },
@@ -21,8 +22,6 @@ const TIME_PARTS = [
   { key: "server_ms", label: "on the server", color: "server" },
   { key: "other_ms", label: "the rest of the request", color: "faint" },
 ];
-
-const figure = (summary, key) => (key === "failure_share" ? failureShare(summary) : summary[key]);
 
 /** The outcome of a run as a status and a sentence. */
 export function outcome({ summary, services, goal_met, goal_misses }) {
@@ -37,15 +36,15 @@ export function outcome({ summary, services, goal_met, goal_misses }) {
 }
 
 function Figures({ result, other, otherName }) {
-  const tiles = FIGURES.map(({ key, label, format }) => {
-    const value = figure(result.summary, key);
+  const tiles = FIGURES.map(({ key, label, of, format }) => {
+    const value = of(result.summary);
     const interval = result.intervals[key];
     return html`
       <div data-figure=${key}>
         <dt>${label}</dt>
         <dd class="value ${key === "failure_share" && value ? "bad" : ""}">${format(value)}</dd>
         ${interval && html`<dd class="muted">95%: ${format(interval.low)} to ${format(interval.high)}</dd>`}
-        ${other && html`<dd class="muted other">${otherName}: ${format(figure(other.summary, key))}</dd>`}
+        ${other && html`<dd class="muted other">${otherName}: ${format(of(other.summary))}</dd>`}
       </div>
     `;
   });
@@ -78,12 +77,12 @@ function Failures({ result: { summary, errors } }) {
   `;
 }
 
-function Summaries({ title, first, named }) {
-  const rows = named.map(([name, summary]) => [name, ...FIGURES.map(({ key, format }) => format(figure(summary, key)))]);
+function Summaries({ title, first, named, figures = FIGURES }) {
+  const rows = named.map(([name, summary]) => [name, ...figures.map(({ of, format }) => format(of(summary)))]);
   return html`
     <div class="card">
       <h3>${title}</h3>
-      <${Table} label=${title} head=${[first, ...FIGURES.map(({ label }) => label)]} rows=${rows} />
+      <${Table} label=${title} head=${[first, ...figures.map(({ label }) => label)]} rows=${rows} />
     </div>
   `;
 }
@@ -101,8 +100,10 @@ function Details({ result: { layers, events, assumptions } }) {
     <details class="card">
       <summary>Each layer's connections, and what the run assumes</summary>
       <${Table} label="Layers" head=${head} rows=${rows} />
-      ${happened.length > 0 &&
-      html`<p>Unseen by callers: ${happened.map(([name, count]) => `${name.replaceAll("_", " ")} ${number(count)}`).join(", ")}.</p>`}
+      ${
+        happened.length > 0 &&
+        html`<p>Unseen by callers: ${happened.map(([name, count]) => `${name.replaceAll("_", " ")} ${number(count)}`).join(", ")}.</p>`
+      }
       <ul class="muted">
         ${assumptions.map((assumption) => html`<li>${assumption}</li>`)}
       </ul>
@@ -112,23 +113,27 @@ function Details({ result: { layers, events, assumptions } }) {
 
 export function Run({ result, name, other, otherName }) {
   const { summary, stages } = result;
-  const services = Object.entries(result.services);
+  const worstFirst = ([, a], [, b]) => failureShare(b) - failureShare(a) || b.p99_ms - a.p99_ms;
+  const services = Object.entries(result.services).toSorted(worstFirst);
+  const own = FIGURES.filter(({ perService }) => perService);
   const periods = stages.map((stage) => [`${number(stage.start_s)} to ${seconds(stage.end_s)}`, stage.summary]);
   return html`
     <div class="run">
       <${Figures} result=${result} other=${other} otherName=${otherName} />
-      ${other &&
-      html`
+      ${
+        other &&
+        html`
         <ul class="legend">
           <li><${Swatch} color="ink" kind="line" />${name}</li>
           <li><${Swatch} color="ink" kind="dashed" />${otherName}</li>
         </ul>
-      `}
+      `
+      }
       <${RunCharts} result=${result} other=${other} otherName=${otherName} />
       ${summary.time && summary.mean_ms > 0 && html`<${TimeSpent} summary=${summary} />`}
       ${summary.failed > 0 && html`<${Failures} result=${result} />`}
       ${periods.length > 1 && html`<${Summaries} title="Stage by stage" first="Stage" named=${periods} />`}
-      ${services.length > 1 && html`<${Summaries} title="Service by service" first="Service" named=${services} />`}
+      ${services.length > 1 && html`<${Summaries} title="Service by service, worst first" first="Service" named=${services} figures=${own} />`}
       <${Details} result=${result} />
     </div>
   `;

@@ -14,6 +14,7 @@ const ICONS = {
   reset: "M3 3v3.5h3.5M3.3 6.5A5 5 0 1 1 3.4 10",
   pin: "M6 2h4l-.5 4L12 9H4l2.5-3zM8 9v5",
   download: "M8 2v8m-3-3l3 3 3-3M3 13.5h10",
+  copy: "M5.5 5.5h8v8h-8zM3 10.5h-.5v-8h8V3",
   plan: "M2 13l4-5 3 2.5L14 3m-3.5 0H14v3.5",
   gallery: "M2.5 2.5h4v4h-4zm7 0h4v4h-4zm-7 7h4v4h-4zm7 0h4v4h-4z",
   theme: "M8 2a6 6 0 1 0 6 6.5A4.5 4.5 0 0 1 8 2z",
@@ -50,15 +51,19 @@ export const Section = ({ id, title, lead, aside, busy, children }) => html`
   </section>
 `;
 
-export const Verdict = ({ status, headline, children }) => html`
+export const Verdict = ({ status, headline, aside, children }) => html`
   <div class="verdict ${status}">
     <${Badge} status=${status} />
     <div>
-      <p class="headline">${headline}</p>
+      <p class="headline" role="status">${headline}</p>
       ${children}
     </div>
+    ${aside}
   </div>
 `;
+
+export const Notice = ({ status, children }) =>
+  html`<div class="notice ${status}"><${Badge} status=${status} />${children}</div>`;
 
 export const Swatch = ({ color, kind = "" }) =>
   html`<span class="swatch ${kind}" style="--swatch: var(--${color})"></span>`;

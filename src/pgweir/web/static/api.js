@@ -20,8 +20,13 @@ export async function ask(asked, signal) {
   }
 }
 
+export const explain = ({ key, message }) => (key ? `${key}: ${message}` : message);
+
+/** An answer's value, only while it is to the present question. */
+export const current = ({ value, answered }) => (answered ? value : undefined);
+
 /**
- * The answer to `asked`, or to nothing if that is null: {value, error, pending}.
+ * The answer to `asked`, or to nothing if that is null: {value, error, pending, answered}.
  * `value` is the last good one, which stays while the next is pending or refused.
  *
  * A quick question waits for the one before it, so that a drag cannot pile them up at the server.
@@ -43,7 +48,7 @@ export function useAnswer(asked, { slow = false } = {}) {
     return () => stale.abort();
   }, [asked]);
 
-  if (!asked) return { value: answer.value, pending: false };
-  const pending = answer.asked !== asked;
-  return { value: answer.value, error: pending ? undefined : answer.error, pending };
+  const settled = Boolean(asked) && answer.asked === asked;
+  const error = settled ? answer.error : undefined;
+  return { value: answer.value, error, pending: Boolean(asked) && !settled, answered: settled && !error };
 }

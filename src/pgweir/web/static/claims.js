@@ -12,10 +12,13 @@ export const claimText = (claim, complete) =>
   claim >= UNLIMITED ? "unlimited" : `${complete ? "" : "at least "}${number(claim)}`;
 
 export function Claims({ budget, pinned, pooled }) {
-  const { name, usable, claim, complete, terms, limit, gaps } = budget;
+  const { name, usable, claim, complete, terms, limit, limit_known, gaps } = budget;
   const span = Math.min(Math.max(usable * 1.1, ...Object.values(claim)), usable * LONGEST_BAR) || 1;
   const share = (count) => `${(100 * Math.min(count, span)) / span}%`;
-  const named = terms.rollout.slice(0, MOST_NAMED).map(({ label }) => label).toSorted();
+  const named = terms.rollout
+    .slice(0, MOST_NAMED)
+    .map(({ label }) => label)
+    .toSorted();
   const color = (label) => (named.includes(label) ? tint(named.indexOf(label) + (pooled ? 2 : 0)) : "faint");
   const unnamed = terms.rollout.length - named.length;
 
@@ -24,8 +27,8 @@ export function Claims({ budget, pinned, pooled }) {
     return html`
       <div class="phase" data-phase=${phase}>
         <dt>${title}</dt>
-        <dd class="track" aria-hidden="true">
-          <span class="bar" style="width: ${share(claim[phase])}">
+        <dd class="track" style="--claim: ${share(claim[phase])}" aria-hidden="true">
+          <span class="bar">
             ${terms[phase].map(
               ({ label, connections, workings }) =>
                 html`<span style="flex: ${connections}; background: var(--${color(label)})" title="${label}: ${workings}"></span>`,
@@ -34,7 +37,7 @@ export function Claims({ budget, pinned, pooled }) {
         </dd>
         <dd class="total">
           <b class=${claim[phase] > usable ? "bad" : ""}>${claimText(claim[phase], complete)}</b>
-          <span class="unit">${claim[phase] > usable ? " too many" : complete ? " fits" : ""}</span>
+          <span class="unit">${claim[phase] > usable ? " over the limit" : complete ? " fits" : ""}</span>
           ${before != null && before !== claim[phase] && html`<span class="unit">, pinned ${claimText(before, pinned.complete)}</span>`}
         </dd>
       </div>
@@ -46,7 +49,7 @@ export function Claims({ budget, pinned, pooled }) {
       <dl>
         <div class="phase scale" aria-hidden="true">
           <dt></dt>
-          <dd><span class=${usable < span / 3 ? "after" : ""}><b>${number(usable)}</b> usable</span></dd>
+          <dd><span class=${usable < span / 3 ? "after" : ""}><b>${number(usable)}</b> usable${!limit_known && " by default"}</span></dd>
         </div>
         ${rows}
       </dl>
@@ -54,7 +57,7 @@ export function Claims({ budget, pinned, pooled }) {
         ${named.map((label) => html`<li><${Swatch} color=${color(label)} />${label}</li>`)}
         ${unnamed > 0 && html`<li><${Swatch} color="faint" />${number(unnamed)} more</li>`}
       </ul>
-      ${gaps.slice(0, 3).map((gap) => html`<p class="unit gap">Not known for ${gap.subject}: ${gap.what}. ${gap.break_even}</p>`)}
+      ${gaps.slice(0, 3).map((gap) => html`<p class="unit gap">Not known for ${gap.subject}: ${gap.what}${gap.break_even && ` (${gap.break_even})`}.</p>`)}
     </div>
   `;
 }

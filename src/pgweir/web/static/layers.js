@@ -1,70 +1,75 @@
-// The five layers, each with its verdict, its arithmetic, and what the last move changed; and the findings.
+// The five layers, each with its verdict, its arithmetic, and what the last move changed.
 
-import { milliseconds, number, plural, seconds } from "pgweir/format.js";
+import { milliseconds, number, seconds } from "pgweir/format.js";
 import { Badge, html } from "pgweir/ui.js";
+import { faultsOf, Workings } from "./findings.js";
 
-const MOST_FINDINGS = 5;
+const MOST_FAULTS = 2;
 const UNITS = { ms: milliseconds, s: seconds };
+/** The figure that best stands for each layer. */
+const LEADING = ["server_time", "utilisation", "session_servers", "tracked", "rollout"];
 
-const amount = (figure) => (figure ? (UNITS[figure.unit]?.(figure.value) ?? number(figure.value) + figure.unit) : "none");
+const amount = (figure) => figure && (UNITS[figure.unit]?.(figure.value) ?? number(figure.value) + figure.unit);
 
-const Workings = ({ workings }) => html`
-  <dl class="workings">
-    ${workings.map(([label, text]) => html`<dt>${label}</dt><dd>${text}</dd>`)}
-  </dl>
-`;
-
-/** Each figure that reads differently now, as [label, before, after]. */
-function changes(before, after) {
-  const [old, now] = [before, after].map(({ figures }) => new Map(figures.map((figure) => [figure.key, figure])));
-  return [...new Map([...now, ...old]).values()]
-    .map(({ key, label }) => [label, amount(old.get(key)), amount(now.get(key))])
-    .filter(([, from, to]) => from !== to);
+/** A layer's figures as text. One that the last move changed has `was`. */
+function readings(layer, before = layer) {
+  const [old, now] = [before, layer].map(({ figures }) => new Map(figures.map((figure) => [figure.key, figure])));
+  return [...new Map([...now, ...old, ...now]).values()].map(({ key, label }) => {
+    const [was, text] = [old, now].map((figures) => amount(figures.get(key)) ?? "none");
+    return { key, label, text, was: was !== text && was };
+  });
 }
 
-function LastMove({ before, layer }) {
-  const changed = changes(before, layer);
-  if (!changed.length) {
-    const same = before.verdict === layer.verdict;
-    return html`<p class="last-move">${same ? "No change from the last move." : `Before the last move: ${before.verdict}`}</p>`;
-  }
+const Reading = ({ was, text }) => html`<span class="reading">${was && `${was} → `}<b>${text}</b></span>`;
+
+/** A tick would vouch for a route whose end is not known. */
+export const statusOf = ({ status }, { controls }) =>
+  status === "ok" && !controls.some(({ kind }) => kind === "server") ? "note" : status;
+
+/** The layers side by side, each with one figure, so that all five can be watched during a drag. */
+export function Cascade({ view, before }) {
+  const tiles = view.layers.map((layer, at) => {
+    const all = readings(layer, before?.layers[at]);
+    const changed = all.filter(({ was }) => was);
+    const candidates = changed.length ? changed : all;
+    const lead = candidates.find(({ key }) => LEADING.includes(key)) ?? candidates[0];
+    const show = () => document.querySelector(`[data-layer=${layer.id}]`).scrollIntoView();
+    return html`
+      <button class="${statusOf(layer, view)} ${changed.length ? "changed" : ""}" title=${layer.verdict} onClick=${show}>
+        <span class="title"><${Badge} status=${statusOf(layer, view)} />${layer.title}</span>
+        ${lead ? html`<${Reading} ...${lead} /><span class="unit">${lead.label}</span>` : html`<span class="unit words">${layer.verdict}</span>`}
+      </button>
+    `;
+  });
+  return html`<nav class="cascade" aria-label="The five layers">${tiles}</nav>`;
+}
+
+function Layer({ layer, before, view }) {
+  const figures = readings(layer, before);
+  const said = (message) => message.toLowerCase().startsWith(layer.verdict.slice(0, -1).toLowerCase());
+  const faults = faultsOf(view).filter(({ rule, message }) => layer.rules.includes(rule) && !said(message));
+  const unchanged = before && !figures.some(({ was }) => was);
   return html`
-    <ul class="last-move" aria-label="Changed by the last move">
-      ${changed.map(([label, from, to]) => html`<li>${label} <span>${from} → <b>${to}</b></span></li>`)}
-    </ul>
+    <li class="layer" data-layer=${layer.id}>
+      <h3><${Badge} status=${statusOf(layer, view)} />${layer.title}</h3>
+      <div class="account">
+        <p class="sentence">${layer.verdict}</p>
+        ${faults.slice(0, MOST_FAULTS).map(({ severity, message }) => html`<p class="fault ${severity}">${message}</p>`)}
+        <${Workings} workings=${layer.workings} />
+      </div>
+      <ul class="readings">
+        ${figures.map((each) => html`<li class=${each.was ? "changed" : ""}>${each.label} <${Reading} ...${each} /></li>`)}
+        ${
+          unchanged &&
+          html`<li><i>${before.verdict === layer.verdict ? "No change from the last move." : `Before the last move: ${before.verdict}`}</i></li>`
+        }
+      </ul>
+    </li>
   `;
 }
 
-const Layer = ({ layer, before }) => html`
-  <li class="layer" data-layer=${layer.id}>
-    <h3><${Badge} status=${layer.status} />${layer.title}</h3>
-    <div>
-      <p class="sentence">${layer.verdict}</p>
-      <${Workings} workings=${layer.workings} />
-    </div>
-    ${before && html`<${LastMove} before=${before} layer=${layer} />`}
-  </li>
-`;
-
-export const Layers = ({ layers, before }) => html`
+export const Layers = ({ view, before }) => html`
   <ol class="card rows">
-    ${layers.map((layer, at) => html`<${Layer} key=${layer.id} layer=${layer} before=${before?.[at]} />`)}
+    ${view.layers.map((layer, at) => html`<${Layer} key=${layer.id} layer=${layer} before=${before?.layers[at]} view=${view} />`)}
   </ol>
 `;
-
-const Finding = ({ finding: { rule, severity, message, file, line, source, workings, help } }) => html`
-  <li class="finding">
-    <h3><${Badge} status=${severity} />${message}</h3>
-    <p class="unit"><code>${rule}</code>${file && html` at <code>${file}${line && `:${line}`} ${source}</code>`}</p>
-    <${Workings} workings=${help ? [...workings, ["fix", help]] : workings} />
-  </li>
-`;
-
-export function Findings({ findings }) {
-  const list = (some) => html`<ul class="card rows">${some.map((finding) => html`<${Finding} finding=${finding} />`)}</ul>`;
-  const rest = findings.slice(MOST_FINDINGS);
-  return html`
-    ${list(findings.slice(0, MOST_FINDINGS))}
-    ${rest.length > 0 && html`<details class="more"><summary>${plural(rest.length, "more finding")}</summary>${list(rest)}</details>`}
-  `;
-}

@@ -1,9 +1,9 @@
 // The stack from replicas to server: how full each layer is, where callers wait, and which limit binds.
 
-import { milliseconds, number, percent, plural } from "pgweir/format.js";
+import { milliseconds, number, percent, plural, whole } from "pgweir/format.js";
 import { html } from "pgweir/ui.js";
+import { TIERS } from "./state.js";
 
-const KINDS = { service: "Application", pooler: "Pooler", server: "Server" };
 const MOST_PIPS = 30;
 const MOST_OVERLOAD = 5;
 
@@ -23,22 +23,28 @@ function Replicas({ replicas: { steady, scaled, rollout } }) {
   const growth = [scaled > steady && `${number(scaled)} scaled`, rollout > scaled && `${number(rollout)} in a rollout`];
   return html`
     <p class="replicas">
-      ${rollout <= MOST_PIPS &&
-      html`<span class="pips" aria-hidden="true">${Array.from({ length: rollout }, (_, at) => html`<i class=${phase(at)}></i>`)}</span>`}
+      ${
+        rollout <= MOST_PIPS &&
+        html`<span class="pips" aria-hidden="true">${Array.from({ length: rollout }, (_, at) => html`<i class=${phase(at)}></i>`)}</span>`
+      }
       <span>${[plural(steady, "replica"), ...growth].filter(Boolean).join(", ")}</span>
     </p>
   `;
 }
 
 function Occupancy({ node: { kind, demand, limit, reserve = 0, utilisation } }) {
-  const noun = kind === "server" ? "slots" : "connections";
-  const size = limit == null ? "No known limit" : number(limit - reserve);
-  const extra = reserve > 0 ? ` + ${number(reserve)} reserve` : "";
-  if (demand == null) return html`<p class="occupancy"><span>${limit == null ? size : html`<b>${size}</b> ${noun}${extra}`}</span></p>`;
+  const noun = reserve ? `+ ${number(reserve)} reserve` : kind === "server" ? "slots" : "connections";
+  const size = limit == null ? null : number(limit - reserve);
+  if (demand == null) {
+    return html`<p class="occupancy"><span>${size ? html`<b>${size}</b> ${noun}` : "No known limit"}</span></p>`;
+  }
+  // Of several pools, one can be full while the node as a whole has room.
+  const uneven = utilisation > demand / (limit - reserve) + 0.01;
+  const share = size && utilisation != null && `${uneven ? "fullest " : ""}${whole(100 * utilisation)}%`;
   return html`
-    <p class="occupancy ${utilisation >= 1 ? "over" : ""}">
-      <span><b>${number(demand)}</b> needed${limit == null ? ", with no known limit" : ` of ${size}${extra || ` ${noun}`}`}</span>
-      ${limit != null && utilisation != null && html`<span class="share" title="Of its fullest pool">${number(Math.round(100 * utilisation))}%</span>`}
+    <p class="occupancy ${utilisation >= 1 ? "over" : ""} ${uneven ? "uneven" : ""}">
+      <span><b>${number(demand)}</b> needed${size ? ` of ${size} ${uneven ? "in all" : noun}` : ", with no known limit"}</span>
+      <span class="share">${share}</span>
     </p>
   `;
 }
@@ -48,7 +54,8 @@ function queueOf({ kind, demand, utilisation, wait_chance, wait_p99_ms }, simula
   if (simulated) {
     const [busy, waiting] = [simulated.busy, simulated.waiting].map((mean) => Math.round(mean * 10) / 10);
     const seen = `Simulated: ${number(busy)} busy`;
-    if (kind !== "server") return { waiting, status: waiting >= 1 && "warning", text: `${seen}, ${number(waiting)} waiting` };
+    if (kind !== "server")
+      return { waiting, status: waiting >= 1 && "warning", text: `${seen}, ${number(waiting)} waiting` };
     return { status: simulated.refused && "error", text: `${seen}, ${plural(simulated.refused, "login")} refused` };
   }
   if (demand == null) return { text: "No load is stated" };
@@ -73,7 +80,7 @@ const Idle = ({ node: { always_open } }) =>
 
 function Node({ node, binds, simulated }) {
   return html`
-    <article class="card node ${binds ? "binds" : ""}" aria-label="${KINDS[node.kind]} ${node.name}">
+    <article class="card node ${binds ? "binds" : ""}" style="--kind: var(--${node.kind})" aria-label="${TIERS[node.kind].title} ${node.name}">
       ${binds && html`<span class="flag">Binds first: <code>${binds.setting}</code></span>`}
       <header>
         <h3>${node.name}</h3>
@@ -87,15 +94,27 @@ function Node({ node, binds, simulated }) {
   `;
 }
 
-function Other({ node, binds, onFocus }) {
+/** All the nodes of a tier that has several, to choose from. */
+function Roster({ tier, chosen, binds, onFocus }) {
+  const entries = tier
+    .toSorted((a, b) => b.utilisation - a.utilisation)
+    .map((node) => {
+      const counts = [node.demand, node.limit].filter((count) => count != null);
+      return html`
+      <li key=${node.name}>
+        <button aria-current=${node === chosen} onClick=${() => onFocus(node.name)}>
+          <span class="name">${node.name}${binds?.node === node.name && html` <b>binds first</b>`}</span>
+          <${Meter} node=${node} />
+          <span class="unit">${counts.map(number).join(" of ")}</span>
+        </button>
+      </li>
+    `;
+    });
   return html`
-    <li>
-      <button class=${binds ? "binds" : ""} onClick=${() => onFocus(node.name)}>
-        <span class="name">${node.name}${binds && html` <b>binds first</b>`}</span>
-        <${Meter} node=${node} />
-        <span class="unit">${[node.demand, node.limit].filter((count) => count != null).map(number).join(" of ")}</span>
-      </button>
-    </li>
+    <div class="card roster" style="--kind: var(--${chosen.kind})">
+      <h3>${plural(tier.length, chosen.kind)} <span class="unit">fullest first; choose one to see its settings</span></h3>
+      <ul>${entries}</ul>
+    </div>
   `;
 }
 
@@ -111,27 +130,34 @@ function Pipe({ to }) {
   `;
 }
 
-export function Picture({ view: { nodes, binds, controls }, result, onFocus }) {
-  const tiers = Object.keys(KINDS).filter((kind) => nodes.some((node) => node.kind === kind));
-  const binding = (node) => binds?.node === node.name && binds;
-  const drawn = tiers.map((kind, at) => {
-    const tier = nodes.filter((node) => node.kind === kind);
-    const chosen = controls.find((group) => group.kind === kind)?.name;
-    const node = tier.find(({ name }) => name === chosen) ?? tier[0];
-    const others = tier.filter((other) => other !== node);
+/** A tier that the files do not describe. */
+function Absent({ kind, onSwitch }) {
+  const { title, tier, toAdd } = TIERS[kind];
+  return html`
+    <div class="card node absent" style="--kind: var(--${kind})">
+      <h3>${title}</h3>
+      <p class="muted">Not in the files</p>
+      <button onClick=${() => onSwitch(tier, true)}>${toAdd}</button>
+    </div>
+  `;
+}
+
+export function Picture({ view: { nodes, binds, controls }, result, onFocus, onSwitch }) {
+  const byKind = Object.groupBy(nodes, ({ kind }) => kind);
+  function chosen(kind) {
+    const name = controls.find((group) => group.kind === kind)?.name;
+    return byKind[kind]?.find((node) => node.name === name) ?? byKind[kind]?.[0];
+  }
+  const kinds = Object.keys(TIERS).filter((kind) => kind !== "pooler" || byKind.pooler);
+  const path = kinds.map((kind, at) => {
+    const node = chosen(kind);
+    const pipe = at > 0 && html`<${Pipe} to=${node ?? {}} />`;
+    if (!node) return html`${pipe}<${Absent} kind=${kind} onSwitch=${onSwitch} />`;
     const simulated = result?.layers.find((layer) => layer.kind === kind && layer.name === node.name);
-    return html`
-      ${at > 0 && html`<${Pipe} to=${node} />`}
-      <div class="tier" style="--kind: var(--${kind})">
-        <${Node} node=${node} binds=${binding(node)} simulated=${simulated} />
-        ${others.length > 0 &&
-        html`
-          <ul class="card others" aria-label="Other ${kind}s">
-            ${others.map((other) => html`<${Other} key=${other.name} node=${other} binds=${binding(other)} onFocus=${onFocus} />`)}
-          </ul>
-        `}
-      </div>
-    `;
+    return html`${pipe}<${Node} node=${node} binds=${binds?.node === node.name && binds} simulated=${simulated} />`;
   });
-  return html`<div class="picture">${drawn}</div>`;
+  const rosters = Object.entries(byKind).map(
+    ([kind, tier]) => tier.length > 1 && html`<${Roster} chosen=${chosen(kind)} ...${{ tier, binds, onFocus }} />`,
+  );
+  return html`<div class="picture">${path}</div>${rosters}`;
 }

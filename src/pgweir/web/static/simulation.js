@@ -3,28 +3,29 @@
 import { useMemo } from "preact/hooks";
 import { plural, seconds } from "pgweir/format.js";
 import { Run } from "pgweir/run.js";
-import { Badge, html, Section } from "pgweir/ui.js";
+import { html, Notice, Section } from "pgweir/ui.js";
+import { explain } from "./api.js";
 
-const Notice = ({ status, children }) => html`<div class="notice ${status}"><${Badge} status=${status} />${children}</div>`;
+const CutShort = ({ result: { duration_s, cut_from_s }, onWhole }) => html`
+  <${Notice} status="note">
+    <p>To keep up with the settings, only the first ${seconds(duration_s)} of ${seconds(cut_from_s)} were simulated.</p>
+    <button onClick=${onWhole}>Simulate all of it</button>
+  <//>
+`;
 
-export function Simulation({ loaded, answer: { value: result, error, pending }, pinned, onWhole }) {
+export function Simulation({ answer: { value, error, pending }, pinned, onWhole }) {
+  const result = error ? undefined : value;
   // A drag draws the page many times between two results.
-  const run = useMemo(() => result && html`<${Run} result=${result} name="Now" other=${pinned} otherName="Pinned" />`, [result, pinned]);
-  const shown = loaded && !error && result;
-  const facts = pending ? "Simulating…" : shown && `${plural(result.summary.requests, "request")} over ${seconds(result.duration_s)}`;
+  const run = useMemo(
+    () => result && html`<${Run} result=${result} name="Now" other=${pinned} otherName="Pinned" />`,
+    [result, pinned],
+  );
+  const facts = result && `${plural(result.summary.requests, "request")} over ${seconds(result.duration_s)}`;
+  const aside = html`<p class="unit">${pending ? "Simulating…" : facts}</p>`;
   return html`
-    <${Section} id="simulation" title="Simulation" lead=${shown && result.bottleneck} aside=${html`<p class="unit">${facts}</p>`} busy=${pending}>
-      ${!loaded && html`<${Notice} status="note"><p>No load is stated. Set the requests per second and the service time to simulate it.</p><//>`}
-      ${error && html`<${Notice} status="warning"><p>Not simulated: ${error.key && `${error.key}: `}${error.message}</p><//>`}
-      ${shown &&
-      result.cut_from_s &&
-      html`
-        <${Notice} status="note">
-          <p>To keep up with the settings, only the first ${seconds(result.duration_s)} of ${seconds(result.cut_from_s)} were simulated.</p>
-          <button onClick=${onWhole}>Simulate all of it</button>
-        <//>
-      `}
-      ${shown && run}
+    <${Section} id="simulation" title="Simulation" lead=${result?.bottleneck} aside=${aside} busy=${pending}>
+      ${error && html`<${Notice} status="warning"><p>Not simulated: ${explain(error)}</p><//>`}
+      ${result?.cut_from_s && html`<${CutShort} result=${result} onWhole=${onWhole} />`} ${run}
     <//>
   `;
 }

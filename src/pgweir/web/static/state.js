@@ -3,11 +3,24 @@
 import { useEffect, useState } from "preact/hooks";
 
 export const STARTS = JSON.parse(document.getElementById("data").textContent);
+export const EXAMPLES = STARTS.filter(({ layer }) => layer);
+
+/** Each kind of node: its title, and its table in a scenario. */
+export const TIERS = {
+  service: { title: "Application", tier: "service", toAdd: "Add an application" },
+  pooler: { title: "Pooler", tier: "pgbouncer", toAdd: "Use a pooler" },
+  server: { title: "PostgreSQL", tier: "postgres", toAdd: "Add a stock server" },
+};
 
 const PINNED = "pinned.";
 
 function parse(hash) {
-  const { start = STARTS[0].name, focus = "", pinned, ...rest } = Object.fromEntries(new URLSearchParams(hash.slice(1)));
+  const {
+    start = STARTS[0].name,
+    focus = "",
+    pinned,
+    ...rest
+  } = Object.fromEntries(new URLSearchParams(hash.slice(1)));
   const { moves = [], pinnedMoves = [] } = Object.groupBy(Object.entries(rest), ([key]) =>
     key.startsWith(PINNED) ? "pinnedMoves" : "moves",
   );
@@ -15,7 +28,10 @@ function parse(hash) {
     start,
     focus,
     moves: Object.fromEntries(moves),
-    pin: pinned && { start: pinned, moves: Object.fromEntries(pinnedMoves.map(([key, text]) => [key.slice(PINNED.length), text])) },
+    pin: pinned && {
+      start: pinned,
+      moves: Object.fromEntries(pinnedMoves.map(([key, text]) => [key.slice(PINNED.length), text])),
+    },
   };
 }
 
@@ -25,6 +41,21 @@ export function link({ start, focus, moves = {}, pin }) {
   for (const [key, text] of Object.entries(pin?.moves ?? {})) fields.set(PINNED + key, text);
   return `#${fields}`.replaceAll("%5B", "[").replaceAll("%5D", "]").replaceAll("%3A", ":");
 }
+
+const without = (moves, unwanted) => Object.fromEntries(Object.entries(moves).filter(([key]) => !unwanted(key)));
+
+/** A `text` of null takes the move back. */
+export const withMove = (moves, key, text) =>
+  text === null ? without(moves, (each) => each === key) : { ...moves, [key]: text };
+
+/** The moves with a tier switched on or off. Those that depend on it go. */
+export function switched(start, moves, tier, on) {
+  const kept = without(moves, (key) => key.startsWith(tier) || /\.(via|server)$/.test(key));
+  return on === start.tiers.includes(tier) ? kept : { [tier]: String(on), ...kept };
+}
+
+export const isOn = (start, moves, tier) =>
+  `${tier}[0].name` in moves || (tier in moves ? moves[tier] === "true" : start.tiers.includes(tier));
 
 /** The state, and a function that changes it. A change in mid-drag stays out of the history, so Back undoes a move. */
 export function usePlace() {

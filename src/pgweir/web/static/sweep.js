@@ -8,7 +8,8 @@ import { html, Swatch } from "pgweir/ui.js";
 function effects({ points, demand_per_s, usable, current }) {
   const x = points.map(({ size }) => size);
   const line = (label, column, color) => ({ label, x, y: points.map((point) => point[column]), color });
-  const level = (label, value, color) => (value == null ? [] : [{ label, x, y: x.map(() => value), color, dashed: true }]);
+  const level = (label, value, color) =>
+    value == null ? [] : [{ label, x, y: x.map(() => value), color, dashed: true }];
   const gap = points.find(({ size }) => size >= current / 3)?.recycle_gap_s;
   return [
     {
@@ -37,7 +38,8 @@ function effects({ points, demand_per_s, usable, current }) {
 }
 
 export function Sweep({ sweep, onPick }) {
-  const { subject, setting, current, feasible, verdict } = sweep;
+  const { subject, setting, current, verdict } = sweep;
+  const feasible = (sweep.demand_per_s != null || sweep.usable != null) && sweep.feasible;
   const charts = useMemo(() => effects(sweep), [sweep]);
   const shared = {
     group: "sweep",

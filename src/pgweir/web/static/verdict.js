@@ -2,14 +2,13 @@
 
 import { number, plural, seconds } from "pgweir/format.js";
 import { outcome } from "pgweir/run.js";
-import { Badge, html, Verdict } from "pgweir/ui.js";
+import { html, Verdict } from "pgweir/ui.js";
+import { current, explain } from "./api.js";
 import { claimText } from "./claims.js";
+import { faultsOf } from "./findings.js";
+import { Glance } from "./glance.js";
 
 const GRAVITY = { ok: 0, note: 0, warning: 1, error: 2 };
-
-export const faultsOf = ({ findings }) => findings.filter(({ severity }) => severity !== "note");
-
-const show = (selector) => document.querySelector(selector).scrollIntoView();
 
 /** A message as a sentence. One that starts with a name or a setting keeps its spelling. */
 function sentence(message, nodes) {
@@ -18,44 +17,66 @@ function sentence(message, nodes) {
   return `${plain ? message[0].toUpperCase() + message.slice(1) : message}.`;
 }
 
-const Cascade = ({ layers }) => html`
-  <nav class="cascade" aria-label="The five layers">
-    ${layers.map(
-      ({ id, title, status }) =>
-        html`<button onClick=${() => show(`[data-layer=${id}]`)}><${Badge} status=${status} />${title}</button>`,
-    )}
-  </nav>
-`;
-
-function fit({ servers }) {
-  if (servers.length !== 1) return servers.length ? "No server is known to be over its limit." : "The files name no server.";
-  const [{ name, claim, usable, complete }] = servers;
-  const reach = `${claimText(claim.rollout, complete)} connections can reach ${name}, which admits ${number(usable)}`;
-  return complete ? `It fits: at most ${reach}.` : `Not everything is known: ${reach}.`;
+/** The verdict on a stack in which no rule finds a fault. */
+function fit({ servers, unplaced }) {
+  const certain = !unplaced.rollout.length && servers.every(({ complete, limit_known }) => complete && limit_known);
+  const status = certain && servers.length ? "ok" : "note";
+  if (!servers.length) return { status, headline: "The files name no server, so whether this fits is not known." };
+  if (servers.length > 1) {
+    return { status, headline: certain ? "It fits every server." : "No server is known to be over its limit." };
+  }
+  const [{ name, claim, usable, complete, limit_known }] = servers;
+  const admits = `${number(usable)}${limit_known ? "" : " by default"}`;
+  const reach = `${claimText(claim.rollout, complete)} connections can reach ${name}, which admits ${admits}`;
+  return { status, headline: certain ? `It fits: at most ${reach}.` : `Not everything is known: ${reach}.` };
 }
 
-/** `result` is the simulation of this very view, if that has arrived. An exercise keeps the fix for its hint. */
-export function Summary({ view, result, simulation, showsFix }) {
+function simulated(view, simulation) {
+  const result = current(simulation);
+  if (result) {
+    const { status, headline } = outcome(result);
+    const part = result.cut_from_s ? ` for the first ${seconds(result.duration_s)}` : "";
+    return { status, headline: `Simulated${part}: ${headline}` };
+  }
+  if (!view.loaded)
+    return { status: "note", headline: "Set the requests per second and the service time to simulate it." };
+  return {
+    status: "note",
+    headline: simulation.error ? `Not simulated: ${explain(simulation.error)}.` : "Simulating…",
+  };
+}
+
+/** An exercise keeps the fix for its hint, so it does not set `showsFix`. */
+export function Summary({ view, simulation, pinned, showsFix }) {
   const faults = faultsOf(view);
   const [worst] = faults;
-  const certain = view.servers.length > 0 && view.servers.every(({ complete }) => complete);
-  const arithmetic = worst
-    ? { status: worst.severity, headline: sentence(worst.message, view.nodes) }
-    : { status: certain ? "ok" : "note", headline: fit(view) };
-  const part = result?.cut_from_s ? ` for the first ${seconds(result.duration_s)}` : "";
-  const run = result && { ...outcome(result), headline: `Simulated${part}: ${outcome(result).headline}` };
-  const runLeads = run && GRAVITY[run.status] > GRAVITY[arithmetic.status];
+  const arithmetic = worst ? { status: worst.severity, headline: sentence(worst.message, view.nodes) } : fit(view);
+  const run = simulated(view, simulation);
+  const runLeads = GRAVITY[run.status] > GRAVITY[arithmetic.status];
   const [first, second] = runLeads ? [run, arithmetic] : [arithmetic, run];
+  const glance = html`<${Glance} result=${simulation.value} pinned=${pinned} pending=${simulation.pending} />`;
+  const showFindings = () => document.getElementById("findings").scrollIntoView();
   return html`
-    <div id="verdict" role="status">
-      <${Verdict} ...${first}>
+    <div id="verdict">
+      <${Verdict} ...${first} aside=${view.loaded && !simulation.error && glance}>
         ${showsFix && worst?.help && !runLeads && html`<p>Fix: ${worst.help}.</p>`}
         <p class="muted">
-          ${second?.headline ?? (simulation.pending ? "Simulating…" : `Not simulated: ${simulation.error?.message ?? "no load is stated"}.`)}${" "}
-          ${faults.length > 1 &&
-          html`<button class="link" onClick=${() => show("#findings")}>See ${plural(faults.length, "finding")}</button>`}
+          ${second.headline}${" "}
+          ${faults.length > 1 && html`<button class="link" onClick=${showFindings}>See ${plural(faults.length, "finding")}</button>`}
         </p>
-        <${Cascade} layers=${view.layers} />
+      <//>
+    </div>
+  `;
+}
+
+/** In the verdict's place, while the settings cannot be used. */
+export function Refused({ error, view, onUndo }) {
+  const label = view?.controls.flatMap(({ controls }) => controls).find(({ key }) => key === error.key)?.label;
+  const undo = html`<button class="link" onClick=${onUndo}>Undo</button>`;
+  return html`
+    <div id="verdict">
+      <${Verdict} status="warning" headline=${explain({ ...error, key: label ?? error.key })}>
+        ${error.key && html`<p class="muted">The page shows the last settings that could be used. ${undo}</p>`}
       <//>
     </div>
   `;
