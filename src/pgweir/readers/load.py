@@ -105,6 +105,8 @@ def _over_sources(scenario: Scenario, folder: Path, implied: list[Path]) -> list
         found = [choose_environment(found, own.environment)]
     described = max(found, key=lambda stack: len(_names(stack) & _names(own)))
     stack = scenario.resolve(_joinable(described, own))
+    if not (described.servers or own.servers or stack.poolers):  # The sources' services connect to some other one.
+        stack = stack.with_(servers=None)
     stack = structs.replace(stack, notes=(Note("read", own.origin.file or "", "scenario"), *stack.notes))
     others = (other.with_(ignores=own.ignores) for other in found if other is not described)
     return [estimated(each) for each in (stack, *others)]
@@ -126,7 +128,7 @@ def choose_environment(found: list[Stack], wanted: Value[str]) -> Stack:
         lambda name: re.search(rf"(?<![a-z0-9]){re.escape(word.lower())}(?![a-z0-9])", name.lower()),
         lambda name: word.isalpha() and environment_in(name) == environment_in(word) != "",
     ):
-        if chosen := next((stack for stack in found if matches(stack.name)), None):  # type: ignore[no-untyped-call]
+        if chosen := next((stack for stack in found if matches(stack.name)), None):
             return chosen
     if len(found) == 1 and not environment_in(found[0].name) and environment_in(word):
         return found[0]  # Files that name no environment serve every one.

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Final
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pgweir.readers import postgresql_conf
 from pgweir.readers.apps import django, spring_properties
@@ -18,6 +18,7 @@ from pgweir.readers.apps.services import Applications, Connected
 from pgweir.readers.config_files import Disk
 from pgweir.readers.deploy import compose, pgbouncer_images
 from pgweir.readers.deploy.alternatives import Piece, choices
+from pgweir.readers.deploy.env_files import variables_file
 from pgweir.readers.deploy.model import Deployment, Listener, environment_in
 from pgweir.readers.deploy.mounted import source
 from pgweir.readers.join import Joiner
@@ -27,18 +28,23 @@ from pgweir.readers.tree import Tree, join, name_of
 from pgweir.stack import Finding, InputError, Pooler
 
 _INI_NAME: Final = re.compile(r".*\.ini|.*pgbouncer.*\.(?:conf|cfg|ini\.\w+)")
-_INI: Final = re.compile(r"^\s*\[(?:pgbouncer|databases)\]", re.MULTILINE | re.IGNORECASE)
+_INI: Final = re.compile(r"^[ \t]*+\[(?:pgbouncer|databases)\]", re.MULTILINE | re.IGNORECASE)
 _CONF_NAME: Final = re.compile(r".*\.conf|postgresql\.conf\.\w+")
 _CONF: Final = re.compile(
-    r"^\s*(?:max_connections|shared_buffers|listen_addresses|superuser_reserved_connections|wal_level)\b[ \t=]",
+    r"^[ \t]*+(?:max_connections|shared_buffers|listen_addresses|superuser_reserved_connections|wal_level)\b[ \t=]",
     re.MULTILINE | re.IGNORECASE,
 )
+_AS_IT_IS: Final = "default"
+_LEFT_OVER: Final = (".bak", ".backup", ".orig", ".old", "postgresql.auto.conf")
 
 
 class _Application(Struct, frozen=True):
     services: list[Connected]
     findings: list[Finding]
-    variant: str = ""
+    variant: str
+    is_named: bool
+    can_join: bool
+    """Whether it may complete a deployment. Only one way to start a project may."""
 
 
 class LooseFiles:
@@ -48,40 +54,29 @@ class LooseFiles:
 
     @cached_property
     def _inis(self) -> list[Text]:
-        named = [text for text in self._texts(_INI_NAME) if not text.file.endswith((".yaml", ".yml", ".py"))]
-        is_called = re.compile(r"pgbouncer\.ini").fullmatch
-        return [
-            text
-            for text in named
-            if (
-                "pgbouncer" in text.value.lower() + text.file
-                and _INI.search(text.value)
-                and "apiVersion" not in text.value
-            )
-            or (text.file in self._tree.named and (is_called(name_of(text.file)) or text.file.endswith(".ini")))
-        ]
+        def is_ini(text: Text) -> bool:
+            has_sections = _INI.search(text.value) and "pgbouncer" in text.value.lower() + text.file
+            return bool(has_sections) or (text.file in self._tree.named and text.file.endswith(".ini"))
+
+        return list(filter(is_ini, self._texts(_INI_NAME)))
 
     @cached_property
     def _confs(self) -> list[Text]:
         def is_conf(text: Text) -> bool:
-            name = name_of(text.file)
             if text.file in self._tree.named:
-                return name.endswith(".conf") or (
-                    bool(_CONF.search(text.value)) and not name.endswith(("yaml", "yml", ".py"))
-                )
-            is_called = bool(re.search(r"postgres|\bpg", self._tree.relative(text.file).lower()))
-            return (
-                is_called
-                and name != "postgresql.auto.conf"
-                and bool(_CONF.search(text.value))
-                and "[" not in text.value[:1]
-            )
+                return text.file.endswith(".conf") or bool(_CONF.search(text.value))
+            is_called = re.search(r"postgres|\bpg", self._tree.relative(text.file).lower())
+            return bool(is_called and _CONF.search(text.value)) and not text.value.startswith("[")
 
         return [text for text in self._texts(_CONF_NAME) if text not in self._inis and is_conf(text)]
 
     def _texts(self, name: re.Pattern[str]) -> Iterator[Text]:
-        files = (file for file in self._tree.files if file in self._tree.named or name.fullmatch(name_of(file)))
-        return filter(None, map(self._tree.read, files))
+        """The files so called, and those that the user named unless they are plainly in another format."""
+        tree = self._tree
+        found = (file for file in tree.files if name.fullmatch(name_of(file)) and not file.endswith(_LEFT_OVER))
+        named = (file for file in tree.files if file in tree.named and not file.endswith((".yaml", ".yml", ".py")))
+        texts = filter(None, map(tree.read, dict.fromkeys([*named, *found])))
+        return (text for text in texts if "apiVersion" not in text.value and not compose.looks_like(text.value))
 
     @property
     def only_ini(self) -> Text | None:
@@ -90,30 +85,31 @@ class LooseFiles:
     def attach(self, joiners: Sequence[Joiner]) -> None:
         """Give each deployment the loose parts that it points at, or that the user named with it."""
         used = {note.file for note in self._tree.notes if note.action == "read"}
-        joiners = [joiner for joiner in joiners if joiner.certain]
-        for piece in (*self._listeners(used), *self._projects()):
-            content, is_named = piece.content, piece.path in map(name_of, self._tree.named)
-            takers = [one for one in joiners if piece.environment in ("", one.deployment.environment)]
+        for piece in (*self._projects(used), *self._listeners(used)):
+            content = piece.content
+            takers = [one for one in joiners if one.certain and piece.environment in ("", one.deployment.environment)]
             if isinstance(content, Listener):
-                takers = [one for one in takers if one.lacks(type(content.component), is_named)]
-                for joiner in takers:
-                    joiner.listen(content, None)
+                file = content.component.origin.file or ""
+                takers = [
+                    one for one in takers if one.lacks(type(content.component), is_named=file in self._tree.named)
+                ]
+                if takers and file not in self._tree.named:
+                    self._tree.note("assumed", file, "describes what the deployment connects to, but does not run")
             else:
-                takers = [one for one in takers if one.would_take(content.services, is_named) and not content.variant]
-                for joiner in takers:
-                    _add(joiner, content)
+                takers = [one for one in takers if one.would_take(content.services, is_named=content.is_named)]
+                takers = takers if content.can_join else []
+            for joiner in takers:
+                _add(joiner, content)
             if not takers:
                 self._pieces.append(piece)
 
     def joiners(self) -> Iterator[Joiner]:
         for choice in choices(self._pieces):
             variants = (one.variant for one in choice.contents if isinstance(one, _Application) and one.variant)
-            joiner = Joiner(Deployment(name=next(variants, choice.name), environment=choice.environment))
+            name = next(variants, choice.name.removesuffix(_AS_IT_IS).rstrip("/") or _AS_IT_IS)
+            joiner = Joiner(Deployment(name=name, environment=choice.environment))
             for content in choice.contents:
-                if isinstance(content, Listener):
-                    joiner.listen(content, None)
-                else:
-                    _add(joiner, content)
+                _add(joiner, content)
             if joiner.certain:
                 yield joiner
 
@@ -125,16 +121,13 @@ class LooseFiles:
                     loaded.append((text, *self._load(text)))
             except InputError as error:
                 self._tree.refuse(error)
-        for text, listener, _ in loaded:
-            # A file that another includes is part of that one. In a loop, the first is kept.
-            includers = [other for other, _, included in loaded if other is not text and _real(text.file) in included]
-            if not any(_real(other.file) not in _ for other in includers):
-                path = self._tree.relative(text.file)
-                role: Hashable = (type(listener.component), listener.port)
-                defines = frozenset(
-                    [text.file if text.file in self._tree.named and isinstance(listener.component, Pooler) else role]
-                )
-                yield Piece(listener, path, environment_in(path), defines)
+        for text, listener, reads in loaded:
+            # A file that another includes is part of that one, unless each includes the other.
+            if not any(_real(text.file) in theirs and _real(other.file) not in reads for other, _, theirs in loaded):
+                path, kind = self._tree.relative(text.file), type(listener.component)
+                # Poolers that the user names together run together, even on one port.
+                role = text.file if text.file in self._tree.named and kind is Pooler else (kind, listener.port)
+                yield Piece(listener, path, environment_in(path), frozenset([role]))
 
     def _load(self, text: Text) -> tuple[Listener, set[str]]:
         if text in self._inis:
@@ -150,27 +143,50 @@ class LooseFiles:
         self._tree.notes.update(dict.fromkeys(notes))
         return listener, {_real(note.file) for note in notes if note.action == "read"}
 
-    def _projects(self) -> Iterator[Piece[Listener | _Application]]:
+    def _projects(self, used: set[str]) -> Iterator[Piece[Listener | _Application]]:
         for project in self._applications.projects:
-            if project.folder in self._applications.deployed or not project.has_source:
+            if not project.has_source:
                 continue
-            text = self._tree.read(join(project.folder, ".env")) if self._tree.roots else None
-            env = compose.variables_file(self._tree, text.file)[0] if text else {}
-            seen = []
-            for variant, chosen in _variants(project):
-                findings: list[Finding] = []
-                services = self._applications.on_its_own(project, {**env, **chosen}, findings)
-                summary = [(one.service.pool.given, one.address.hostname) for one in services]
-                if services and summary not in seen:
-                    path = join(self._tree.relative(project.folder) if self._tree.roots else ".", variant or "_")
-                    environment = environment_in(variant) if seen else ""
-                    yield Piece(
-                        _Application(services, findings, variant if seen else ""),
-                        path,
-                        environment,
-                        frozenset([project.folder]),
-                    )
-                    seen.append(summary)
+            applications = self._ways_to_start(project) if self._is_open(project, used) else []
+            if project.folder in self._applications.deployed:  # Its containers may all be for development.
+                sizes = [_sizes(one) for one in applications]
+                applications = [
+                    structs.replace(one, can_join=False)
+                    for one, own in zip(applications, sizes, strict=True)
+                    if environment_in(one.variant) == "prod" and own != sizes[0]
+                ]
+            folder = self._tree.relative(project.folder) if self._tree.roots else "."
+            for index, application in enumerate(applications):
+                environment = environment_in(application.variant) if index or not application.can_join else ""
+                path = join(folder, application.variant if index else _AS_IT_IS)
+                yield Piece(application, path, environment, frozenset([project.folder]))
+
+    def _is_open(self, project: Project, used: set[str]) -> bool:
+        """Whether no container runs it, or none with its settings for production."""
+        if project.folder not in self._applications.deployed:
+            return True
+        files = [*spring_properties.files_of(project), *django.settings_files(project)]
+        return any(environment_in(name_of(file)) == "prod" and file not in used for file in files)
+
+    def _ways_to_start(self, project: Project) -> list[_Application]:
+        """Those that differ in their pools or hosts. One that is the same as production's takes its name."""
+        text = self._tree.read(join(project.folder, ".env")) if self._tree.roots else None
+        env = variables_file(self._tree, text.file)[0] if text else {}
+        is_named = not self._tree.named.isdisjoint(project.files)
+        found: dict[Hashable, _Application] = {}
+        for variant, chosen in _variants(project):
+            findings: list[Finding] = []
+            services = self._applications.on_its_own(project, {**env, **chosen}, findings)
+            application = _Application(services, findings, variant, is_named, can_join=not found)
+            summary = _sizes(application), tuple(one.address.hostname for one in services)
+            if services and (first := found.setdefault(summary, application)) and environment_in(variant) == "prod":
+                found[summary] = structs.replace(first, variant=variant)
+        return list(found.values())
+
+
+def _sizes(application: _Application) -> Hashable:
+    pools = (one.service.pool for one in application.services)
+    return tuple(frozenset((name, value.value) for name, value in pool.given.items()) for pool in pools)
 
 
 def _variants(project: Project) -> Iterator[tuple[str, Env]]:
@@ -183,10 +199,13 @@ def _variants(project: Project) -> Iterator[tuple[str, Env]]:
             yield name_of(file), {django.VARIABLE: Text(file)}
 
 
-def _add(joiner: Joiner, application: _Application) -> None:
-    joiner.findings += application.findings
-    for connected in application.services:
-        joiner.connect(connected, None)
+def _add(joiner: Joiner, content: Listener | _Application) -> None:
+    if isinstance(content, Listener):
+        joiner.listen(content, None)
+    else:
+        joiner.findings += content.findings
+        for connected in content.services:
+            joiner.connect(connected, None)
 
 
 def _real(file: str) -> str:

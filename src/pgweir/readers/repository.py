@@ -8,16 +8,20 @@ from typing import Final
 
 from msgspec import structs
 
-from pgweir.readers.apps.services import Applications
+from pgweir.readers.apps import images, variables
+from pgweir.readers.apps.services import Applications, Running
 from pgweir.readers.deploy import compose, dockerfile, kustomize, manifests, pgbouncer_images, postgres_images, procfile
 from pgweir.readers.deploy.launch import Launch
 from pgweir.readers.deploy.model import Container, Deployment, Workload, rank_of
+from pgweir.readers.distinct import distinct
 from pgweir.readers.join import Joiner
 from pgweir.readers.loose_files import LooseFiles
+from pgweir.readers.syntax.text import Text, hole
 from pgweir.readers.tree import Tree, folder_of, name_of, upwards
-from pgweir.stack import Component, Note, Stack
+from pgweir.stack import Note, Stack
 
 _ABOUT_POSTGRES: Final = re.compile(r"postgres|pgbouncer|database", re.IGNORECASE)
+_LOCK_FILE: Final = re.compile(r"[.-]lock\.ya?ml$")
 _SQL_PROXY: Final = re.compile(r"cloud-?sql-proxy|gce-proxy|alloydb-auth-proxy")
 
 
@@ -52,15 +56,11 @@ class _Repository:
         self._applications.projects.learn(containers)
         joiners = [self._join(deployment) for deployment in deployments]
         self._loose.attach(joiners)
-        ranked = [(rank_of(joiner.deployment.environment), joiner) for joiner in joiners if joiner.certain]
-        ranked.sort(key=lambda pair: (not pair[1].has_services, pair[0], -pair[1].deployment.weight))
-        distinct: dict[object, Stack] = {}
-        for joiner in (*(joiner for _, joiner in ranked), *self._loose.joiners()):
-            stack = joiner.stack()
-            if stack.servers or stack.poolers or stack.services:
-                distinct.setdefault((_content(stack), stack.findings), stack)
-        stacks = list(distinct.values())
-        return stacks
+        joiners = [joiner for joiner in joiners if joiner.certain]
+        joiners.sort(
+            key=lambda one: (not one.runs_services, rank_of(one.deployment.environment), -one.deployment.weight)
+        )
+        return distinct([joiner.stack() for joiner in (*joiners, *self._loose.joiners())])
 
     def _deployments(self) -> Iterator[Deployment]:
         tree = self._tree
@@ -69,7 +69,7 @@ class _Repository:
         for file in tree.files:
             name = name_of(file)
             if file not in tree.named:
-                if not name.endswith((".yaml", ".yml", "Kustomization", "Procfile")) or "lock" in name:
+                if not name.endswith((".yaml", ".yml", "Kustomization", "Procfile")) or _LOCK_FILE.search(name):
                     continue
                 if charts and charts.intersection(upwards(folder_of(file))):
                     continue
@@ -79,6 +79,8 @@ class _Repository:
                 found["kubernetes"].append(file)
             elif text and compose.looks_like(text.value):
                 found["compose"].append(file)
+            elif text:
+                manifests.note_unread(tree, text)
         for chart in sorted(charts):
             is_nested = charts.intersection(list(upwards(chart))[1:])
             texts = filter(None, map(tree.read, tree.beneath(chart)))
@@ -90,40 +92,44 @@ class _Repository:
 
     def _join(self, deployment: Deployment) -> Joiner:
         tree, joiner = self._tree, Joiner(deployment)
-        applications: list[tuple[Workload, Container]] = []
+        others: list[tuple[Workload, Container]] = []
         secrets: set[str] = set()
         for workload in deployment.workloads:
             for declared in workload.containers:
-                build = self._applications.projects.known_build(declared)
-                container = dockerfile.built(tree, structs.replace(declared, build=build))
+                declared = structs.replace(declared, build=self._applications.projects.known_build(declared))
+                container = dockerfile.built(tree, declared)
                 launch = Launch(tree, container)
-                name = workload.name if len(workload.containers) == 1 else None
                 if pgbouncer_images.is_pooler(container, launch):
-                    name = name or (
-                        workload.name if "bouncer" in workload.name else f"{workload.name}-{container.name}"
-                    )
-                    joiner.listen(
-                        pgbouncer_images.pooler(tree, name, container, launch, self._loose.only_ini), workload
-                    )
+                    is_its_own = len(workload.containers) == 1 or "bouncer" in workload.name
+                    name = workload.name if is_its_own else f"{workload.name}-{container.name}"
+                    pooler = pgbouncer_images.pooler(tree, name, container, launch, self._loose.only_ini)
+                    joiner.listen(pooler, workload)
                 elif postgres_images.is_server(container, launch):
                     joiner.listen(postgres_images.server(tree, workload.name, container, launch), workload)
-                    secrets.update(text.doubt for text in container.env.values())
-                    secrets.update(container.missing)
-                elif not _SQL_PROXY.search(container.repository):
-                    applications.append((workload, structs.replace(container, image=declared.image)))
-        for workload, container in applications:
+                    secrets.update(container.secrets)
+                elif _SQL_PROXY.search(container.repository):
+                    deployment.tunnels[workload.name] = _cloud_sql_host(container)
+                elif images.keeps_no_pool(declared, container):
+                    if variables.address_in(container.env):
+                        tree.note("assumed", container.origin.file or "", f"{workload.name} keeps no pool")
+                else:
+                    others.append((workload, structs.replace(container, image=declared.image)))
+        running = [
             # Sharing the server's Secret is as good a sign of connecting as depending on it.
-            shares = any(source in reason for source in container.missing if "Secret" in source for reason in secrets)
-            linked = shares or bool(joiner.dependencies(workload))
-            for connected in self._applications.in_container(
-                workload.name, workload, container, joiner.findings, linked=linked
-            ):
-                joiner.connect(connected, workload)
+            Running(workload, container, bool(secrets.intersection(container.missing) or joiner.dependencies(workload)))
+            for workload, container in others
+        ]
+        is_published = "localhost" in deployment.routes
+        for connected, workload in self._applications.in_containers(
+            running, joiner.findings, is_published=is_published
+        ):
+            joiner.connect(connected, workload)
         return joiner
 
 
-def _content(component: Component) -> object:
-    """All that it says, apart from where it says it."""
-    given = tuple(sorted((name, repr(value.value), value.known) for name, value in component.given.items()))
-    inner = (part for parts in component.parts.values() for part in (parts if isinstance(parts, tuple) else [parts]))
-    return given, tuple((part.name, _content(part)) for part in inner)
+def _cloud_sql_host(proxy: Container) -> Text:
+    """The instance that a Cloud SQL proxy serves, spelled as the folder of its socket."""
+    for word in (*proxy.command, *proxy.env.values()):
+        if match := re.search(r"(?<![\w.-])[\w.-]++:[a-z]++-[\w-]++:[\w-]++", word.value):
+            return word.saying(f"/cloudsql/{match[0]}")
+    return hole("its Cloud SQL instance is not named in these files")

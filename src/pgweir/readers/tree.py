@@ -34,6 +34,7 @@ _USEFUL: Final = re.compile(
     r".*\.(?:ya?ml|py|properties|ini|conf|csproj|go|[cm]?[jt]s|prisma)|.*(?:pgbouncer|postgresql\.conf|ockerfile).*"
     r"|Procfile|Gemfile|Pipfile|pom\.xml|build\.gradle(?:\.kts)?|package\.json|go\.mod|(?:pyproject|Cargo)\.toml"
     r"|requirements.*\.txt|Containerfile|Kustomization|appsettings.*\.json"
+    r"|.*(?:Config|Data[Ss]ource|Database|D[bB]|Pool|Hikari|Connection|Persistence|Jdbc|App).*\.(?:java|kt)"
 )
 
 type Ignores = tuple[tuple[int, GitIgnoreSpec], ...]
@@ -125,15 +126,21 @@ class Tree:
     def beneath(self, folder: str) -> Iterator[str]:
         return (join(here, name) for here in self.folders_beneath(folder) for name in self.inside.get(here, ()))
 
-    def read(self, path: str) -> Text | None:
-        """A file that was found or that another refers to. None if it is not there, or is refused."""
+    def read(self, path: str, *, is_needed: bool = True) -> Text | None:
+        """A file that was found or that another refers to. None if it is not there, or is refused.
+
+        One that is only searched for hints is not needed, and its refusal is a note instead of a finding.
+        """
         if path not in self._texts:
             self._texts[path] = None
             if os.path.isfile(path):  # noqa: PTH113 (It is false, not an error, for a name too long or with a hole.)
                 try:
                     self._texts[path] = Text(read_text(Path(path), MAX_FILE_BYTES), path, 1)
                 except InputError as error:
-                    self.refuse(error)
+                    if is_needed:
+                        self.refuse(error)
+                    else:
+                        self.note("skipped", path, error.cause)
         return self._texts[path]
 
     def documents(self, path: str) -> list[yaml.Map]:

@@ -111,7 +111,7 @@ def _client(start: Start, alias: str, database: Options, module: Text) -> Client
 
 def _iterator(project: Project) -> Text | None:
     """Outside a transaction, `QuerySet.iterator()` declares a cursor WITH HOLD."""
-    for text in project.texts(r"(?!test).*\.py"):
+    for text in project.holding(r"(?!test).*\.py", r"\.iterator\("):
         if "/migrations/" not in text.file and (match := re.search(r"\.iterator\(", text.value)):
             return text.group(match)
     return None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from msgspec import Struct
 
@@ -14,6 +14,10 @@ from pgweir.readers.syntax.text import Env, Text
 from pgweir.readers.tree import Tree, name_of
 from pgweir.stack import NEVER, AppPool, Finding, Origin, Value
 
+SOURCE: Final = (
+    r".*\.(?:py|go|[cm]?[jt]s|java|kt|properties|prisma|csproj)|(?:application|database).*\.ya?ml|Cargo\.toml"
+)
+
 
 class Project:
     """A folder with one application's code: the files beneath it that no project inside it has."""
@@ -21,6 +25,8 @@ class Project:
     def __init__(self, tree: Tree, folder: str) -> None:
         self.tree, self.folder = tree, folder
         self.files: list[str] = []
+        self._called: dict[str, list[str]] = {}
+        self._holding: dict[tuple[str, str], list[Text]] = {}
 
     @cached_property
     def name(self) -> str:
@@ -29,15 +35,23 @@ class Project:
     @cached_property
     def has_source(self) -> bool:
         """Whether there is more to it than a build file."""
-        code = r".*\.(?:py|go|[cm]?[jt]s|properties|prisma|csproj)|(?:application|database).*\.ya?ml|Cargo\.toml"
-        return bool(self.called(code)) or not self.tree.named.isdisjoint(self.files)
+        return bool(self.called(SOURCE)) or not self.tree.named.isdisjoint(self.files)
 
     def called(self, pattern: str) -> list[str]:
-        matches = re.compile(pattern).fullmatch
-        return [file for file in self.files if matches(name_of(file))]
+        if pattern not in self._called:
+            matches = re.compile(pattern).fullmatch
+            self._called[pattern] = [file for file in self.files if matches(name_of(file))]
+        return self._called[pattern]
 
     def texts(self, pattern: str) -> list[Text]:
-        return list(filter(None, map(self.tree.read, self.called(pattern))))
+        return [text for file in self.called(pattern) if (text := self.tree.read(file, is_needed=False))]
+
+    def holding(self, pattern: str, content: str) -> list[Text]:
+        """The files so called in which `content` is found. Many containers can run one project, so it is kept."""
+        if (pattern, content) not in self._holding:
+            search = re.compile(content).search
+            self._holding[pattern, content] = [text for text in self.texts(pattern) if search(text.value)]
+        return self._holding[pattern, content]
 
 
 class Start(Struct, frozen=True):

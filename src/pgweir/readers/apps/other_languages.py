@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
+from msgspec import structs
+
 from pgweir.readers.apps import urls, variables
 from pgweir.readers.apps.model import Client, Project, Start
 from pgweir.readers.syntax import address
 from pgweir.readers.syntax.address import Address
 from pgweir.readers.syntax.text import Text, first, ignored
-from pgweir.stack import KINDS, AppPool, Value
+from pgweir.stack import KINDS, AppPool, Basis, Value
 
 MANIFESTS: Final = r"package\.json|go\.mod|.*\.csproj|Cargo\.toml"
 
@@ -23,17 +25,20 @@ _LIBRARIES: Final = (
     (r"jackc/pgx|lib/pq|driver/postgres", "database-sql"),
     (r'"postgres"\s*:|\bsqlx\b|tokio-postgres|deadpool-postgres|\bdiesel\b', ""),
 )
+_SOURCES: Final = r"(?!.*[._](?:test|spec|d|min)\.).*\.(?:go|[cm]?[jt]s)"
+_ONE_OFF: Final = re.compile(r"(?:^|/)(?:scripts?|seeds?|migrations?|dist)/")
+_OPENS_A_POOL: Final = r"Pool\b|ool(?:Size)? *:|PrismaPg|postgres\(|(?:sql|gorm)\.Open|extra *:|Max(?:Open)?Conns"
 _JS_SIZE: Final = re.compile(
-    r"(?:new (?:pg\.)?Pool\(|new PrismaPg\(|\bpostgres\([^,()]*,|\b(?:pool|extra)\s*:|[pP]oolConfig\b[^=;\n]*=)\s*\{"
-    r"(?:[^{}]|\{[^{}]*\})*?(?<![\w.])(max)\s*:\s*([^\n]+)|\b(poolSize)\s*:\s*([^\n]+)"
+    r"(?:new (?:pg\.)?Pool\(|new PrismaPg\(|\bpostgres\([^,()]{0,200},|\b(?:pool|extra)\s*:|[pP]oolConfig\b[^=;\n]{0,80}=)\s*\{"
+    r"(?:[^{}]|\{[^{}]{0,999}+\}){0,999}?(?<![\w.])(max)\s*:\s*(.{1,200})|\b(poolSize)\s*:\s*(.{1,200})"
 )
-_GO_SIZE: Final = re.compile(r"\.(SetMaxOpenConns)\(([^\n]+)\)|\.(MaxConns) *= *([^\n]+)")
+_GO_SIZE: Final = re.compile(r"\.(SetMaxOpenConns)\((.{1,200})\)|\.(MaxConns) *= *(.{1,200})")
 
 
 def library(project: Project) -> tuple[str, Text] | None:
     """The kind of pool (empty if pgweir has no model of it), and the line that names its library."""
-    for text in project.texts(MANIFESTS):
-        for pattern, kind in _LIBRARIES:
+    for pattern, kind in _LIBRARIES:
+        for text in project.holding(MANIFESTS, pattern):
             if match := re.search(pattern, text.value):
                 return kind, text[match.end() - 1 :].saying("")
     return None
@@ -47,29 +52,38 @@ def clients(start: Start) -> list[Client]:
     if where.foreign:
         return []
     start.tree.note("read", at.file, "the pool's library")
-    sources = start.project.texts(r"(?!.*[._](?:test|spec|d)\.).*\.(?:go|[cm]?[jt]s)") if kind != "npgsql" else []
-    sources = [text for text in sources if not re.search(r"/(?:scripts?|seeds?|migrations?)/", text.file)]
-    if kind == "database-sql" and any("pgxpool.New" in text.value for text in sources):
+    if kind == "database-sql" and start.project.holding(r".*\.go", r"pgxpool\.New"):
         kind = "pgx"
     pool = urls.pool(where, kind, at.place) if kind else AppPool.of("", at.place)
     if kind == "prisma" and (limit := where.parameters.get("connection_limit")) and (size := limit.count()).known:
         message = "Prisma's pg adapter does not read connection_limit or pool_timeout from the URL"
         start.findings.append(ignored(message, size.origin, f"pass max: {size.value} to the adapter"))
-    in_code = list(_sizes(start, sources)) if kind not in ("prisma-6", "npgsql") else []
-    by_name = variables.pool_in(start.env, at.place) if kind not in ("prisma-6", "npgsql") else None
-    if len({size.value for size in in_code}) == 1 and in_code[0].known:
-        return [Client(where, pool.with_(max_size=in_code[0]))]
-    if by_name and "max_size" not in pool.given:
-        return [Client(where, pool.with_(max_size=by_name.max_size))]
-    is_hidden = kind in ("prisma-6", "npgsql") and not where.scheme  # These two are sized in the URL alone.
-    if "max_size" not in pool.given and (
-        in_code or is_hidden or (kind not in ("prisma-6", "npgsql") and not _is_plain(kind, sources))
-    ):
-        why = "the URL that sizes it is not in these files" if is_hidden else "its size is set in code that is not read"
-        pool = pool.with_(
-            max_size=Value(1, in_code[0].origin) if in_code and not in_code[0].known else at.unknown(1, why)
-        )
+    if kind not in ("prisma-6", "npgsql"):  # These two are sized in the URL alone.
+        pool = _sized_in_code(start, pool, kind, at)
+    elif not where.scheme:
+        pool = pool.with_(max_size=at.unknown(1, "the URL that sizes it is not in these files"))
     return [Client(where, pool)]
+
+
+def _sized_in_code(start: Start, pool: AppPool, kind: str, at: Text) -> AppPool:
+    sources = [text for text in start.project.holding(_SOURCES, _OPENS_A_POOL) if not _ONE_OFF.search(text.file)]
+    sizes = list(_sizes(start, sources))
+    known = [size for size in sizes if size.known]
+    if known and len({size.value for size in sizes}) == 1:
+        return pool.with_(max_size=known[0])
+    if "max_size" in pool.given:
+        return pool
+    if by_name := variables.pool_in(start.env, at.place):
+        return pool.with_(max_size=by_name.max_size)
+    if known:
+        least = min(known, key=lambda size: size.value)
+        why = "its code sizes several pools, and which of them open is not known"
+        return pool.with_(max_size=Value(least.value, structs.replace(least.origin, basis=Basis.UNKNOWN, note=why)))
+    if sizes:
+        return pool.with_(max_size=sizes[0])
+    if kind and start.project.called(_SOURCES) and not _may_size(kind, sources):
+        return pool
+    return pool.with_(max_size=at.unknown(1, "its size is set in code that is not read"))
 
 
 def _is_another_database(project: Project) -> bool:
@@ -85,23 +99,15 @@ def _in_appsettings(project: Project) -> Address | None:
     return None
 
 
-def _is_plain(kind: str, sources: list[Text]) -> bool:
-    """Whether the code is there, and has no word that could size the pool."""
-    if not kind or not sources:
-        return False
+def _may_size(kind: str, sources: list[Text]) -> bool:
+    """Whether the code has a word that could size the pool."""
     word = KINDS[kind].spellings["max_size"].rpartition(".")[2].replace("pool_max_conns", "MaxConns")
-    relevant = (
-        text.value
-        for text in sources
-        if re.search(r"Pool\b|[pP]ool *:|PrismaPg|sql\.Open|gorm\.Open|extra *:", text.value)
-    )
-    return not any(re.search(rf"(?<![\w.]){word} *[:,]|\.{word}\b(?!\()|SetMaxOpenConns", text) for text in relevant)
+    pattern = rf"(?<![\w.]){word} *[:,]|\.{word}\b(?!\()|SetMaxOpenConns"
+    return any(re.search(pattern, text.value) for text in sources)
 
 
 def _sizes(start: Start, sources: list[Text]) -> Iterator[Value[int]]:
     for text in sources:
-        if "max" not in text.value and "Max" not in text.value and "poolSize" not in text.value:
-            continue
         for match in (_GO_SIZE if text.file.endswith(".go") else _JS_SIZE).finditer(text.value):
             key, code = match[1] or match[3], text.group(match, match.lastindex or 0)
             variable = re.search(r"env\.(\w+)|env\[.(\w+)", code.value)

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Final
 
 from msgspec import structs
@@ -14,7 +15,7 @@ from pgweir.readers.apps.python_modules import Modules
 from pgweir.readers.apps.python_values import Function, Scope, Val
 from pgweir.readers.deploy.model import environment_in, rank_of
 from pgweir.readers.syntax.text import Text
-from pgweir.readers.tree import name_of
+from pgweir.readers.tree import join, name_of
 from pgweir.stack import Origin
 
 _FLASK_URL: Final = "SQLALCHEMY_DATABASE_URI"
@@ -75,9 +76,10 @@ def _inside(start: Start, file: str) -> str:
 
 def _entries(start: Start, modules: Modules) -> Iterator[str]:
     """The modules that the command names: `app.main:app`, `-m worker`, `-A tasks` or `run.py`."""
-    own = set(start.project.files)
+    # The project's folder may bear a module's name, but is not what is imported.
+    own = set(start.project.files) - {join(start.project.folder, "__init__.py")}
     for command in start.launch.commands:
-        for before, word in zip(command, command[1:], strict=False):
+        for before, word in pairwise(command):
             name = word.value.removeprefix("--app=").partition(":")[0]
             is_module = ":" in word.value or before.value in ("-m", "-A", "--app", "arq") or name != word.value
             if before.value in ("-c", "--config") or not (is_module or name.endswith(".py")):

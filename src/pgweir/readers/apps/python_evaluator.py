@@ -147,7 +147,9 @@ class Evaluator:
             case ast.List(items) | ast.Tuple(items) | ast.Set(items):
                 return [self.value(item, scope) for item in items]
             case ast.Dict(keys, items):
-                return self._mapping([key and self.value(key, scope) for key in keys], items, scope, '"{}": {}')
+                return self._mapping(
+                    [self.value(key, scope) if key else None for key in keys], items, scope, '"{}": {}'
+                )
             case ast.Lambda():
                 return Function(node, scope)
             case ast.Subscript(owner, index):
@@ -208,8 +210,8 @@ class Evaluator:
                 return self.stored[key]
             case dict(), Literal(key) if str(key) in owner:
                 return owner[str(key)]
-            case list(), Literal(int() as position) if 0 <= position < len(owner):
-                return owner[position]
+            case list() as items, Literal() if isinstance(index.value, int) and 0 <= index.value < len(items):
+                return items[index.value]
         return gap("it is looked up when the program runs", at)
 
     def _holds(self, test: ast.expr, scope: Scope) -> bool | None:
@@ -255,9 +257,8 @@ class Evaluator:
             found = scope.names[name] = self._imported(found)
         for base in scope.bases if found is None and depth < 8 else ():
             self._steps += 1
-            if isinstance(base, Scope) and self._steps < MAX_STEPS:
-                if (found := self._inherited(base, name, depth + 1)) is not None:
-                    break
+            if found is None and isinstance(base, Scope) and self._steps < MAX_STEPS:
+                found = self._inherited(base, name, depth + 1)
         return found
 
     def _imported(self, wanted: Import) -> Val:

@@ -65,6 +65,9 @@ class Modules:
         else:  # A folder with `__init__.py` is a package, and so seldom on the path.
             plain = [root for root in upwards(folder) if "__init__.py" not in self.tree.inside.get(root, ())]
             roots = [*plain, *(join(root, "src") for root in plain), *upwards(folder)]
+            top = path.partition("/")[0]
+            # The first package of that name hides the others, as two services' `app` packages hide each other.
+            roots = next(([root] for root in roots if join(root, top, "__init__.py") in self._files), roots)
         for root in roots:
             for file in (join(root, path) + ".py", join(root, path, "__init__.py")):
                 # Beside a file that was named alone, the folder has not been listed.

@@ -45,7 +45,8 @@ class Variables:
             return self.get(name.value, literal(None, at) if default is None else default, at)
         kind = named.get("cast") or callee.arguments.get(name.value)
         if isinstance(kind, list) and len(kind) == 2:  # Env(DEBUG=(bool, False))
-            kind, default = kind[0], default or kind[1]
+            kind, declared = kind
+            default = default or declared
         elif isinstance(default, External) and default.name in ("int", "bool", "float", "str"):
             kind, default = default, next(iter(arguments[2:]), None)
         fallback = type(default.value).__name__ if isinstance(default, Literal) else ""

@@ -20,8 +20,8 @@ _MARK: Final = re.compile(r"ERB([0-9]+)ERB")
 
 
 def files_of(project: Project) -> list[Text]:
-    named = (project.tree.read(file) for file in project.files if file in project.tree.named)
-    texts = [*project.texts(r"database\.ya?ml"), *filter(None, named)]
+    files = [*project.called(r"database\.ya?ml"), *project.tree.named.intersection(project.files)]
+    texts = filter(None, map(project.tree.read, files))
     return [
         text
         for text in texts
@@ -104,15 +104,17 @@ def _client(start: Start, config: _Config, name: str, database: Map) -> Client |
         given["prepared_statements"] = (
             Value(not off, prepared.origin(quote=off)) if prepared.known else prepared.unknown(False)
         )
-    features = names(_session_features(start, database, get("advisory_locks")))
+    features = names(_session_features(start, database, get("advisory_locks"), is_primary=name == "primary"))
     pool = AppPool.of("", origin, kind=Value("rails", origin), **given)
     return Client(where, pool, "" if name == "primary" else name, {"session_features": features}, per_thread=True)
 
 
-def _session_features(start: Start, database: Map, locks: Text | None) -> Iterator[tuple[str, Origin]]:
+def _session_features(
+    start: Start, database: Map, locks: Text | None, *, is_primary: bool
+) -> Iterator[tuple[str, Origin]]:
     if variables := database.map("variables"):
         yield "set", variables.at.place
     words = (word for command in start.launch.commands for word in command)
     migration = next((word for word in words if word.value in ("db:migrate", "db:prepare")), None)
-    if migration and not (locks and (not locks.known or locks.value.lower() == "false")):
+    if migration and is_primary and not (locks and (not locks.known or locks.value.lower() == "false")):
         yield "advisory-locks", migration.place

@@ -6,18 +6,19 @@ from typing import Any, Final
 
 from msgspec import structs
 
-from pgweir.readers.apps import hikari, urls
+from pgweir.readers.apps import hikari, jvm, urls
 from pgweir.readers.apps.model import Client, Start, in_options, names
 from pgweir.readers.apps.spring_properties import Properties
 from pgweir.readers.syntax import address
 from pgweir.readers.syntax.address import Address
-from pgweir.readers.syntax.text import Text, hole, ignored
-from pgweir.stack import KINDS, AppPool, Origin, Value, rejected
+from pgweir.readers.syntax.text import Text, ignored
+from pgweir.stack import KINDS, AppPool, Origin, Value, assumed, rejected, unknown
 
 _MAIN: Final = "spring.datasource"
 _URL: Final = re.compile(r"(.*?)(?:\.hikari)?\.(?:jdbc)?url")
 _UNPOOLED: Final = re.compile(r"flyway|liquibase|r2dbc|test|debezium")
 _OTHER_POOLS: Final = ("druid.maxactive", "tomcat.maxactive", "dbcp2.maxtotal", "maxactive", "maxsize", "poolsize")
+_NO_SIZE: Final = unknown(1, "")
 _PLUMBING: Final = ("spring", "datasource", "datasources", "app", "jdbc", "hikari", "dynamic")
 
 
@@ -25,17 +26,43 @@ def clients(start: Start, files: Sequence[Text]) -> list[Client]:
     properties = Properties(start, files)
     prefixes = [match[1] for key in properties.keys if (match := _URL.fullmatch(key)) and not _UNPOOLED.search(key)]
     others = [prefix for prefix in dict.fromkeys(prefixes) if prefix != _MAIN and _is_jdbc(properties, prefix)]
-    has_main = _url(properties, _MAIN) or (not others and _pool_keys(properties, _MAIN))
-    found = [_jdbc(start, properties, prefix, bool(has_main)) for prefix in [_MAIN] * bool(has_main) + others]
-    found += _r2dbc(start, properties)
-    for text in files if any(found) else ():
-        start.tree.note("read", text.file, "Spring Boot")
-    return [client for client in found if client]
+    # An application that declares data sources of its own gets none from Spring Boot, whatever a variable says.
+    has_main = bool(_url(properties, _MAIN) or _pool_keys(properties, _MAIN)) and (_MAIN in prefixes or not others)
+    pools = (_jdbc(start, properties, prefix, has_main) for prefix in [_MAIN] * has_main + others)
+    found = _with_code(start, properties, list(filter(None, pools))) + _r2dbc(start, properties)
+    if why := "" if files and not properties.is_partial else "its own configuration is not all in these files":
+        found = [structs.replace(client, pool=_doubted(client.pool, why)) for client in found]
+    for file in properties.in_force if found else ():
+        start.tree.note("read", file, "Spring Boot")
+    return found or jvm.clients(start)
+
+
+def _with_code(start: Start, properties: Properties, found: list[Client]) -> list[Client]:
+    """Code that sizes a pool is about the only data source, or else about those that no property sizes."""
+    sites = jvm.sites(start.project)
+    if len(found) == len(sites) == 1 and not sites[0].yields_to_properties:
+        meant = found
+    else:
+        meant = [client for client in found if not client.pool.given.get("max_size", _NO_SIZE).known]
+    for client in meant if sites else ():
+        if len(meant) == len(sites) == 1:
+            pool = sites[0].pool(start, properties.filled)
+            pool = pool.with_(prepared_statements=client.pool.given.get("prepared_statements"))
+        else:
+            pool = client.pool.with_(max_size=sites[0].code.unknown(1, "its code sizes several pools"))
+        found[found.index(client)] = structs.replace(client, pool=pool)
+    return found
+
+
+def _doubted(pool: AppPool, why: str) -> AppPool:
+    if "max_size" in pool.given:
+        return pool
+    return pool.with_(max_size=assumed(pool.max_size.value, f"{pool.program}'s default; {why}"))
 
 
 def _url(properties: Properties, prefix: str) -> Text | None:
     keys = (f"{prefix}.hikari.jdbc-url", f"{prefix}.jdbc-url", f"{prefix}.url")
-    return next(filter(None, map(properties.get, keys)), None)
+    return next((url for url in map(properties.get, keys) if url and url.value), None)
 
 
 def _is_jdbc(properties: Properties, prefix: str) -> bool:
@@ -48,7 +75,7 @@ def _pool_keys(properties: Properties, prefix: str) -> list[Text]:
 
 
 def _jdbc(start: Start, properties: Properties, prefix: str, has_main: bool) -> Client | None:
-    url = _url(properties, prefix) or hole("spring.datasource.url is not set", _pool_keys(properties, prefix)[0])
+    url = _url(properties, prefix) or _pool_keys(properties, prefix)[0].saying("")
     binds_directly = prefix != _MAIN or properties.get(f"{prefix}.jdbc-url")
     places = [f"{prefix}.hikari", f"{prefix}.configuration", *([prefix] if binds_directly else [])]
     places += [] if has_main else [f"{_MAIN}.hikari", f"{_MAIN}.dynamic.hikari"]
@@ -59,7 +86,7 @@ def _jdbc(start: Start, properties: Properties, prefix: str, has_main: bool) -> 
     def login(name: str) -> Text | None:
         return get(name) or properties.get(f"{prefix}.{name}")
 
-    where = Address(user=login("username")).over(address.of(url))
+    where = Address(user=login("username")).over(address.of(url) if url.value else Address())
     if where.foreign or (not where.scheme and _is_another_database(start, login("driver-class-name"))):
         return None
     written = [
@@ -75,7 +102,7 @@ def _jdbc(start: Start, properties: Properties, prefix: str, has_main: bool) -> 
             _report_unbound(start, properties, pool)
     else:
         size = next(filter(None, (properties.get(f"{prefix}.{key}") for key in _OTHER_POOLS)), None)
-        pool = AppPool.of("", origin, max_size=size.count(1) if size else url.unknown(1, "its pool is not HikariCP"))
+        pool = AppPool.of("", origin, max_size=size.count(1) if size else url.unknown(1, "its size is set in code"))
 
     def driver(name: str) -> Text | None:
         return where.parameters.get(name) or get(f"data-source-properties.{name}") or get(f"data-source.{name}")
@@ -93,7 +120,7 @@ def _jdbc(start: Start, properties: Properties, prefix: str, has_main: bool) -> 
 def _is_another_database(start: Start, driver: Text | None) -> bool:
     if driver and driver.known:
         return "postgres" not in driver.value
-    builds = "".join(text.value for text in start.project.texts(r"pom\.xml|build\.gradle(?:\.kts)?"))
+    builds = "".join(text.value for text in start.project.texts(jvm.BUILD_FILES))
     return "postgres" not in builds and bool(re.search(r"mysql|mariadb|ojdbc|mssql|h2database", builds))
 
 

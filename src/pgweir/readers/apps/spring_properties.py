@@ -63,19 +63,26 @@ class Properties:
         self._outside = {canonical(key).replace(".", ""): value for key, value in _outside(start)}
         self.keys: Document = {}
         """What the files in force set, by canonical name, with placeholders still in."""
+        self.in_force: dict[str, None] = {}
+        """The files that those come from."""
         self._apply(layer for layer in layers if not layer.profile and not layer.condition)
         active = self._active()
         if not active and len(files) == 1:  # A profile's file that was named alone.
             active = [layer.profile for layer in layers[:1] if layer.profile and files[0].file in self._tree.named]
-        self.keys = {}
-        for profile in ("", *(active or ["default"])):
-            self._apply(
-                layer for layer in layers if layer.profile == profile and _holds(layer.condition, active or ["default"])
-            )
+        self._activate(layers, active or ["default"])
+        uses_server = "configserver:" in self.word("spring.config.import") or self.get("spring.cloud.config.uri")
+        served = self._served() if uses_server else []
+        self.is_partial = bool(uses_server) and not served
+        """Whether a configuration server, whose files are not here, may override these."""
+        self._activate(served, active or ["default"])
 
     def get(self, key: str) -> Text | None:
         self._fills = 0
         return self._resolved(canonical(key), 0)
+
+    def filled(self, text: Text) -> Text:
+        self._fills = 0
+        return self._filled(text, 0)
 
     def word(self, key: str) -> str:
         text = self.get(key)
@@ -101,6 +108,24 @@ class Properties:
     def _apply(self, layers: Iterable[_Layer]) -> None:
         for layer in layers:
             self.keys |= layer.document
+            self.in_force |= {text.file: None for text in layer.document.values()}
+
+    def _activate(self, layers: Sequence[_Layer], active: Sequence[str]) -> None:
+        for profile in ("", *active):
+            self._apply(layer for layer in layers if layer.profile == profile and _holds(layer.condition, active))
+
+    def _served(self) -> list[_Layer]:
+        """What Spring Cloud Config would serve from this repository: `NAME.yml` and `NAME-PROFILE.yml`."""
+        name = self.word("spring.application.name")
+        called = re.compile(rf"{re.escape(name)}(?:-([\w-]+))?\.(?:ya?ml|properties)").fullmatch
+        found = ((called(name_of(file)), file) for file in self._tree.files if name and name in file)
+        texts = ((match[1] or "", self._tree.read(file)) for match, file in found if match)
+        return [
+            _Layer(profile, layer.document)
+            for profile, text in texts
+            if text and looks_like(text)
+            for layer in _layers(self._tree, text)
+        ]
 
     def _active(self) -> list[str]:
         def listed(key: str) -> list[str]:

@@ -11,7 +11,7 @@ from pgweir.stack import AppPool, Origin, Value
 
 _DB: Final = r"(?:DB|DATABASES?|DATASOURCE|PG|POSTGRES(?:QL)?(?:DB)?|SQL|SQLALCHEMY|PGBOUNCER|JDBC)"
 _URL: Final = re.compile(rf"(?:.*_)?{_DB}_+(?:\w+_)?(?:UR[LI]|DSN|CONN(?:ECTION)?(?:_?STRING)?)|CONNECTIONSTRINGS__\w+")
-_HOST: Final = re.compile(rf"((?:.*_)?{_DB}_*)(?:HOST(?:NAME)?|SERVER|ADDR(?:ESS)?)")
+_HOST: Final = re.compile(rf"((?:.*_)?{_DB}_*(?:(?<=_)[A-Z]+_)?)(?:HOST(?:NAME)?|SERVER|ADDR(?:ESS)?)")
 _SIZE: Final = re.compile(
     rf"(?:(?:.*_)?{_DB}_+|HIKARI_)(?:MAX_?POOL_?SIZE|MAXIMUM_?POOL_?SIZE|POOL(?:_?SIZE|_MAX(?:_?SIZE|_CONN\w*)?)?"
     r"|(?<!POSTGRES_)(?<!POSTGRESQL_)MAX_?(?:OPEN_?)?CONN(?:S|ECTIONS)?|CONNECTION_LIMIT)|POOL_SIZE"
@@ -20,7 +20,9 @@ _OVERFLOW: Final = re.compile(rf"(?:(?:.*_)?{_DB}_+)?(?:POOL_)?MAX_OVERFLOW")
 _OTHER_STORE: Final = re.compile(
     r"REDIS|MONGO|MYSQL|MARIA|INFLUX|CLICKHOUSE|SQLITE|ELASTIC|VECTOR|NEO4J|DYNAMO|MSSQL|TEST"
 )
-_SECONDARY: Final = re.compile(r"DIRECT|MIGRAT|REPLICA|READ|SHADOW|ADMIN|SYNC|FLYWAY|LIQUIBASE|RESULT|BROKER")
+_SECONDARY: Final = re.compile(
+    r"DIRECT|MIGRAT|REPLICA|READ|SHADOW|ADMIN|SYNC|FLYWAY|LIQUIBASE|RESULT|BROKER|SLAVE|_RO_"
+)
 
 
 def _candidates(env: Env) -> list[tuple[str, Text]]:
@@ -36,13 +38,12 @@ def address_in(env: Env) -> Address | None:
     """None if nothing there looks like a database. It is `foreign` if the database is of another kind."""
     variables = _candidates(env)
     parsed = ((name, address.parse(text)) for name, text in variables if "//" in text.value or "=" in text.value)
-    urls = [found for name, found in parsed if found and (not found.foreign or _URL.fullmatch(name))]
-    url = min(urls, key=lambda found: found.foreign, default=None)
+    urls = [(name, found) for name, found in parsed if found and (not found.foreign or _URL.fullmatch(name))]
+    variable, url = min(urls, key=lambda pair: pair[1].foreign, default=("", None))
     parts = _from_parts(dict(variables))
     if url and (url.hostname not in ("", "localhost") or not parts):
-        return url.over(
-            Address(user=first(env, "DB_USER", "DATABASE_USER", "DB_USERNAME", "DATABASE_USERNAME", "PGUSER"))
-        )
+        prefixes = (variable.rpartition("_")[0] + "_", "DB_", "DATABASE_", "PG")
+        return url.over(Address(user=first(env, *(each + end for each in prefixes for end in ("USER", "USERNAME")))))
     hidden = next((address.of(text) for name, text in variables if _URL.fullmatch(name) and not text.known), None)
     if hidden and parts:  # The URL is what counts, but the parts beside it usually say the same.
         return parts if parts.hostname else hidden.over(Address(scheme=parts.scheme))
@@ -77,7 +78,7 @@ def pool_in(env: Env, origin: Origin) -> AppPool | None:
     size = next((text for name, text in variables if _SIZE.fullmatch(name) and "PGBOUNCER" not in name), None)
     overflow = next((text for name, text in variables if _OVERFLOW.fullmatch(name)), None)
     if not overflow:
-        return size and AppPool.of("", origin, max_size=size.count(1))
+        return AppPool.of("", origin, max_size=size.count(1)) if size else None
     unnamed = overflow.unknown(False, "the driver is not named")
     return AppPool.of(
         "", origin, kind=Value("sqlalchemy", overflow.place), prepared_statements=unnamed, **queue_sizes(size, overflow)

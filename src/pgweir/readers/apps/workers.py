@@ -6,6 +6,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from pgweir.readers.apps import other_languages
 from pgweir.readers.apps.model import Start
 from pgweir.readers.apps.python_evaluator import Evaluator
 from pgweir.readers.apps.python_modules import Modules
@@ -14,12 +15,15 @@ from pgweir.readers.apps.ruby import Ruby
 from pgweir.readers.syntax import shell
 from pgweir.readers.syntax.shell import option
 from pgweir.readers.syntax.text import Text, first
-from pgweir.readers.tree import name_of
-from pgweir.stack import Basis, Origin, Value, unknown
+from pgweir.readers.tree import join, name_of
+from pgweir.stack import AppPool, Basis, Origin, Service, Value, unknown
 
 type Command = Sequence[Text]
 
 _MOST: Final = 4096
+_ONE_PROCESS: Final = frozenset((
+    "hikari", "r2dbc", "pgx", "database-sql", "npgsql", "node-postgres", "prisma", "prisma-6", "knex", "sequelize",
+))  # fmt: skip
 
 
 class Workers(Struct, frozen=True):
@@ -28,8 +32,20 @@ class Workers(Struct, frozen=True):
     """None where nothing limits them, as under asyncio."""
 
 
-def workers(start: Start, modules: Modules) -> Workers | None:
-    """None if no command that is known to start them was found."""
+def workers(start: Start, modules: Modules, pool: AppPool) -> Workers:
+    """By the command that starts them or, if that is not known, by what is usual where such a pool is used."""
+    if started := _by_command(start, modules):
+        return started
+    if pool.kind.value == "rails" and not start.launch.commands and _puma_file(start):
+        return _puma(start, modules)
+    if count := first(start.env, "WEB_CONCURRENCY", "GUNICORN_WORKERS", "UVICORN_WORKERS", "WORKERS", "API_WORKERS"):
+        return Workers(_count(count, _default(1, "")))
+    if pool.kind.value in _ONE_PROCESS or other_languages.library(start.project):
+        return Workers(Service().processes)
+    return Workers(unknown(1, "the command that starts its workers is not in these files"))
+
+
+def _by_command(start: Start, modules: Modules) -> Workers | None:
     for program, read in _PROGRAMS.items():
         calls = start.launch.calls(program)
         # A script that can start a server either way reloads it only in development.
@@ -85,7 +101,7 @@ def _uvicorn(start: Start, modules: Modules, call: Command) -> Workers:
         None if reloads else option(call, "--workers", "-w") or first(start.env, "UVICORN_WORKERS", "WEB_CONCURRENCY")
     )
     limit = option(call, "--limit-concurrency")
-    return Workers(_count(count, _default(1, shell.program(call[0]))), limit and limit.count(1))
+    return Workers(_count(count, _default(1, shell.program(call[0]))), limit.count(1) if limit else None)
 
 
 def _uwsgi(start: Start, modules: Modules, call: Command) -> Workers:
@@ -113,15 +129,18 @@ def _celery(start: Start, modules: Modules, call: Command) -> Workers | None:
 
 
 def _in_source(start: Start, pattern: str) -> Text | None:
-    for text in start.project.texts(r".*(?:celery|settings|config|base|prod|worker).*\.py"):
+    for text in start.project.holding(r".*(?:celery|settings|config|base|prod|worker).*\.py", pattern):
         if match := re.search(pattern, text.value):
             return text.group(match, 1).named(re.split(r"\W", match[0])[0], "{} = {}")
     return None
 
 
-def puma(start: Start, modules: Modules, call: Command = ()) -> Workers:
-    named = option(call, "-C", "--config")
-    file = start.tree.read(f"{start.project.folder}/{named.value if named else 'config/puma.rb'}".removeprefix("./"))
+def _puma_file(start: Start, named: Text | None = None) -> Text | None:
+    return start.tree.read(join(start.project.folder, named.value.removeprefix("/app/") if named else "config/puma.rb"))
+
+
+def _puma(start: Start, modules: Modules, call: Command = ()) -> Workers:
+    file = _puma_file(start, option(call, "-C", "--config")) if start.project.files else None
     ruby = Ruby(modules, start.env, file.file if file else "")
     config: dict[str, Text] = {}
     for line in file.lines() if file else ():
@@ -140,16 +159,23 @@ def puma(start: Start, modules: Modules, call: Command = ()) -> Workers:
 
 
 def _rails(start: Start, modules: Modules, call: Command) -> Workers | None:
-    return puma(start, modules) if {"server", "s"} & {word.value for word in call} else None
+    return _puma(start, modules) if {"server", "s"} & {word.value for word in call} else None
 
 
 def _sidekiq(start: Start, modules: Modules, call: Command) -> Workers:
     threads = option(call, "-c", "--concurrency")
-    return Workers(_default(1, "Sidekiq"), threads and threads.count(1))
+    return Workers(_default(1, "Sidekiq"), threads.count(1) if threads else None)
+
+
+def _pm2(start: Start, modules: Modules, call: Command) -> Workers:
+    copies = option(call, "-i", "--instances")
+    return Workers(copies.count(1, _MOST) if copies else call[0].unknown(1, "PM2's configuration is not read"))
 
 
 def _single(start: Start, modules: Modules, call: Command) -> Workers | None:
-    """A script is one process, unless it starts a server itself."""
+    """A script is one process, unless it starts a server itself. One that another command follows only prepares."""
+    if call[-1] is not start.launch.commands[-1][-1]:
+        return None
     script = next((word for word in call if word.value.endswith(".py")), None)
     file = script and _config_file(start, script.value)
     text = start.tree.read(file) if file else None
@@ -163,9 +189,10 @@ _PROGRAMS: Final[Mapping[str, Callable[[Start, Modules, Command], Workers | None
     "gunicorn": _gunicorn,
     "uwsgi": _uwsgi,
     **dict.fromkeys(("uvicorn", "fastapi", "hypercorn", "granian"), _uvicorn),
-    "puma": puma,
+    "puma": _puma,
     "rails": _rails,
     "celery": _celery,
     "sidekiq": _sidekiq,
+    **dict.fromkeys(("pm2", "pm2-runtime"), _pm2),
     **dict.fromkeys(("daphne", "flask", "python", "python3", "arq", "streamlit", "node", "java", "dotnet"), _single),
 }

@@ -11,7 +11,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from pgweir.readers.deploy.model import environment_in, rank_of, tokens
+from pgweir.readers.deploy.model import environment_in, is_sample, rank_of, tokens
 
 MAX_ALTERNATIVES: Final = 64
 
@@ -64,8 +64,8 @@ def choices[T](pieces: Sequence[Piece[T]]) -> Iterator[Choice[T]]:
 
 
 def _likelihood(piece: Piece[object]) -> tuple[bool, int, bool, int, int, str]:
-    is_sample = bool({"example", "sample", "template"}.intersection(tokens(piece.path)))
-    return not piece.defines, rank_of(piece.environment), is_sample, len(piece.place), len(piece.path), piece.path
+    path = piece.path
+    return not piece.defines, rank_of(piece.environment), is_sample(path), len(piece.place), len(path), path
 
 
 def _ancestors(place: Place) -> Iterator[Place]:
@@ -117,4 +117,4 @@ def _name(seed: Piece[object], chosen: Sequence[Piece[object]], rivals: dict[Pla
     contested = (place for piece in chosen for place in _ancestors(piece.place) if place in rivals)
     shared = posixpath.commonprefix([piece.place for piece in chosen])
     name = "/".join(next(contested, shared)).removesuffix("/kustomization.yaml")
-    return f"{name} ({seed.environment})".strip() if seed.environment else name
+    return f"{name} ({seed.environment})" if name and seed.environment else name or seed.environment

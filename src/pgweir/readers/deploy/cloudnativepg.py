@@ -34,7 +34,7 @@ def cluster(name: str, resource: Map, databases: Sequence[Map]) -> dict[str, Lis
     return {f"{host}-rw": primary, f"{host}-r": primary, f"{host}-ro": standby}
 
 
-def pooler(name: str, resource: Map, scale: Mapping[str, Value[Any]]) -> dict[str, Listener]:
+def pooler(name: str, resource: Map, scale: Mapping[str, Value[Any]], cluster: Map) -> dict[str, Listener]:
     spec = resource.map("spec")
     images = (container.text("image") for container in spec.maps("template", "spec", "containers"))
     ini = Ini(version_of(_tag(spec.text("pgbouncer", "image") or next(images, None))))
@@ -48,6 +48,7 @@ def pooler(name: str, resource: Map, scale: Mapping[str, Value[Any]]) -> dict[st
     made = made.with_(
         **scale, ignore_startup_parameters=Value((*own.value, "extra_float_digits", "options"), own.origin)
     )
+    made = made.with_(logins=_logins(cluster))
     target = spec.text("cluster", "name") or spec.at
     upstream = {"*": Address(target.saying(f"{target.value}-{spec.word('type') or 'rw'}"))}
     return {resource.word("metadata", "name"): Listener(made, 5432, upstream, tuple(ini.findings))}
@@ -73,8 +74,15 @@ def _tag(image: Text | None) -> Text:
     return Container(name="", origin=image.place, image=image).tag if image else Text("")
 
 
+def _logins(cluster: Map) -> Value[tuple[str, ...]] | None:
+    roles = cluster.maps("spec", "managed", "roles")
+    names = (role.text("name") for role in roles if role.word("login") == "true" and role.word("ensure") != "absent")
+    known = tuple(user.value for name in names if name and (user := name.name()).known)
+    return Value(known, roles[0].at.place) if known else None
+
+
 def _limits(owners: Sequence[Map]) -> Value[Mapping[str, int]] | None:
     given = ((owner.word("name"), owner.text("connectionLimit")) for owner in owners)
     limits = {name: limit for name, text in given if text and (limit := text.count()).known}
     origin = next((limit.origin for limit in limits.values()), None)
-    return origin and Value({name: limit.value for name, limit in limits.items()}, origin)
+    return Value({name: limit.value for name, limit in limits.items()}, origin) if origin else None

@@ -1,4 +1,4 @@
-"""Compose projects. Each file that can be started, over its base if it needs one, is a deployment; so is each profile."""
+"""Compose projects. Each file, over its base if it needs one, is a deployment; so is each profile."""
 
 import re
 from collections import defaultdict
@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from msgspec import structs
 
+from pgweir.readers.deploy.env_files import variables_file
 from pgweir.readers.deploy.model import (
     Build,
     Container,
@@ -17,14 +18,13 @@ from pgweir.readers.deploy.model import (
     environment_in,
 )
 from pgweir.readers.syntax import shell
-from pgweir.readers.syntax.text import Env, Text
+from pgweir.readers.syntax.text import Text
 from pgweir.readers.syntax.yaml import Items, Map, Node, overlay
 from pgweir.readers.tree import Tree, folder_of, join, name_of
 from pgweir.stack import Basis, Origin, Value, rejected
 
 _BASES: Final = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
 _APPENDED: Final = frozenset(("volumes", "ports", "env_file", "configs", "secrets", "links"))
-_SAMPLES: Final = (".example", ".sample", ".template", ".dist", "-example", "-sample")
 _MAX_REFERENCES: Final = 10
 
 
@@ -88,19 +88,26 @@ def _combinations(tree: Tree, siblings: list[str]) -> Iterator[list[str]]:
         yield [base, *overrides]
     for file in siblings:
         if file != base and file not in overrides:
-            yield [base, file] if base and _builds_on(tree, file, base) else [file]
+            under = base if base and _builds_on(tree, file, base) else None
+            under = under or next((other for other in siblings if _needs(tree, file, other)), None)
+            yield [under, file] if under else [file]
 
 
 def _builds_on(tree: Tree, file: str, base: str) -> bool:
-    own, under = _services(_document(tree, file)), _services(_document(tree, base))
-    needed = {name for service in own.values() for name in _dependencies(service)}
     text = tree.read(file)
     shown_together = rf"-f +\S*{re.escape(name_of(base))}[\s\\#]+-f +\S*{re.escape(name_of(file))}"
     return (
-        not all(map(_is_complete, own.values()))
-        or bool((needed - own.keys()) & under.keys())
+        not all(map(_is_complete, _services(_document(tree, file)).values()))
+        or _needs(tree, file, base)
         or bool(text and re.search(shown_together, text.value))
     )
+
+
+def _needs(tree: Tree, file: str, other: str) -> bool:
+    """Whether it depends on a service that it lacks, and the other has."""
+    own = _services(_document(tree, file))
+    needed = {name for service in own.values() for name in _dependencies(service)}
+    return bool((needed - own.keys()) & _services(_document(tree, other)).keys())
 
 
 def _dependencies(service: Map) -> list[str]:
@@ -109,18 +116,6 @@ def _dependencies(service: Map) -> list[str]:
 
 def _lists(key: str, under: Items, over: Items) -> Items:
     return Items([*under, *over]) if key in _APPENDED else over
-
-
-def variables_file(tree: Tree, path: str, outer: Env | None = None) -> tuple[dict[str, Text], bool]:
-    """A `.env` file and True or, if it is not there, what a sample beside it suggests and False."""
-    if text := tree.read(path):
-        tree.note("read", path, "variables")
-        return shell.dotenv(text, outer), True
-    for suffix in _SAMPLES:
-        if sample := tree.read(path + suffix):
-            tree.note("assumed", sample.file, f"stands in for {name_of(path)}, which is not here")
-            return shell.dotenv(Text(sample.value, sample.file, 1, doubt=f"as in {name_of(sample.file)}"), outer), False
-    return {}, False
 
 
 class _Project:
@@ -137,6 +132,12 @@ class _Project:
         services = {name: self._interpolated(service) for name, service in _services(self._model).items()}
         profiles = {name: {text.value for text in service.texts("profiles")} for name, service in services.items()}
         workloads = {name: self._workload(name, service) for name, service in services.items()}
+        finish_first = {
+            name
+            for service in services.values()
+            for name in service.map("depends_on")
+            if service.word("depends_on", name, "condition") == "service_completed_successfully"
+        }
         always = set(self._variables.get("COMPOSE_PROFILES", Text("")).value.split(","))
         last = self._layers[0] if ".override." in self._layers[-1] else self._layers[-1]
         title = self._tree.relative(last)
@@ -146,7 +147,7 @@ class _Project:
                 environment=environment_in(profile) or environment_in(title),
             )
             for name, service in services.items():
-                if not profiles[name] or profiles[name] & {profile, *always}:
+                if name not in finish_first and (not profiles[name] or profiles[name] & {profile, *always}):
                     _add_service(deployment, workloads[name], service)
             yield deployment
 
@@ -214,7 +215,7 @@ class _Project:
             arguments=_command(service, "command"),
             workdir=service.word("working_dir") or "/",
             mounts=(*_volumes(service), *self._configs(service, "configs", "/"), *self._configs(service, "secrets")),
-            file_limit=limit and limit.count(1, 1 << 31),
+            file_limit=limit.count(1, 1 << 31) if limit else None,
         )
         return Workload(
             name=name,
@@ -222,6 +223,7 @@ class _Project:
             containers=(container,),
             scale=_scale(service),
             depends_on=tuple(_dependencies(service)),
+            network=_network(service),
         )
 
     def _configs(self, service: Map, kind: str, folder: str = "/run/secrets") -> Iterator[Mount]:
@@ -293,6 +295,11 @@ def _command(service: Map, key: str) -> list[Text] | None:
     return service.texts(key) if service.get(key) is not None else None
 
 
+def _network(service: Map) -> str:
+    mode = service.word("network_mode")
+    return "localhost" if mode == "host" else mode.removeprefix("service:") if mode.startswith("service:") else ""
+
+
 def _scale(service: Map) -> Mapping[str, Value[Any]]:
     replicas = service.text("deploy", "replicas") or service.text("scale")
     default = Value(1, Origin(Basis.DEFAULT, note="Compose"))
@@ -307,9 +314,19 @@ def _scale(service: Map) -> Mapping[str, Value[Any]]:
 
 def _add_service(deployment: Deployment, workload: Workload, service: Map) -> None:
     deployment.workloads.append(workload)
-    aliases = (alias.value for name in service.map("networks") for alias in service.texts("networks", name, "aliases"))
+    if workload.network:
+        deployment.guests.setdefault(workload.network, []).append(workload.name)
+    aliases = (
+        alias.value
+        for network in service.map("networks")
+        for key in ("aliases", "ipv4_address")
+        for alias in service.texts("networks", network, key)
+    )
     for host in {workload.name, service.word("container_name"), service.word("hostname"), *aliases} - {""}:
         deployment.routes.setdefault(host.lower(), []).append(Route(workload.name))
+    for link in service.texts("links"):
+        target, _, alias = link.value.partition(":")
+        deployment.routes.setdefault(alias.lower() or target, [Route(target)])
     long = (f"{port.word('published')}:{port.word('target')}" for port in service.maps("ports"))
     for mapping in (*(port.value for port in service.texts("ports")), *long):
         if match := re.search(r"(?:^|:)([0-9]{1,5}):([0-9]{1,5})(?:/tcp)?$", mapping):

@@ -9,8 +9,10 @@ from typing import Any, Final
 from msgspec import structs
 
 from pgweir.readers.deploy import cloudnativepg
+from pgweir.readers.deploy.env_files import suggested
 from pgweir.readers.deploy.kustomize import ALIAS
-from pgweir.readers.deploy.model import Container, Deployment, Mount, Route, Workload, one_off
+from pgweir.readers.deploy.model import Container, Deployment, Mount, Route, Workload, is_sample, one_off
+from pgweir.readers.syntax import shell
 from pgweir.readers.syntax.text import Env, Text, hole
 from pgweir.readers.syntax.yaml import Map
 from pgweir.readers.tree import Tree, join
@@ -33,6 +35,7 @@ WORKLOADS: Final = (*_PODS, "Cluster", "Pooler")
 KINDS: Final = (*WORKLOADS, "HorizontalPodAutoscaler", "ScaledObject", "ConfigMap", "Secret", "Service", "Database")
 
 _VARIABLE: Final = re.compile(r"\$\(([A-Za-z_][\w.-]*)\)")
+_WAIT: Final = re.compile(r"\b(?:nc(?: -\w++(?: \d++)?){1,4}|pg_isready[^;\n]{0,99}? (?:-h|--host))[ =]([\w.-]+)")
 _DEFAULT: Final = Origin(Basis.DEFAULT, note="Kubernetes")
 _KEDA: Final = Origin(Basis.DEFAULT, note="KEDA")
 
@@ -73,7 +76,8 @@ class Cluster:
                 databases = [one for one in self._of_kind("Database") if one.word("spec", "cluster", "name") == plain]
                 listeners = cloudnativepg.cluster(name, resource, databases)
             elif kind == "Pooler":
-                listeners = cloudnativepg.pooler(name, resource, self._scale(resource))
+                cluster = self._find("Cluster", resource.word("spec", "cluster", "name"), namespace)
+                listeners = cloudnativepg.pooler(name, resource, self._scale(resource), cluster or Map())
             else:
                 deployment.workloads.append(self._workload(name, resource))
                 for label, value in _template(resource).strings("metadata", "labels").items():
@@ -110,6 +114,8 @@ class Cluster:
                 data = {key: hole(f"{kind} {name} is encrypted", value) for key, value in encrypted.items()}
             else:
                 data |= resource.strings("stringData")
+            if is_sample(resource.at.file):
+                data = suggested(data)
             self._data[id(resource)] = data
         return self._data[id(resource)]
 
@@ -125,6 +131,11 @@ class Cluster:
             ),
             scale=self._scale(resource),
             namespace=namespace,
+            depends_on=tuple(
+                host
+                for one in pod.maps("initContainers")
+                for host in _awaited(self._container(one, pod, namespace, []))
+            ),
         )
 
     def _container(self, spec: Map, pod: Map, namespace: str, prepared: list[Mount]) -> Container:
@@ -138,6 +149,8 @@ class Cluster:
         for variable in spec.maps("env"):
             if value := self._variable(variable, env, namespace):
                 env[variable.word("name")] = value
+        secrets = [source.word("secretRef", "name") for source in spec.maps("envFrom")]
+        secrets += (variable.word("valueFrom", "secretKeyRef", "name") for variable in spec.maps("env"))
 
         def command(key: str) -> list[Text] | None:
             return [_expanded(word, env) for word in spec.texts(key)] or None
@@ -148,11 +161,13 @@ class Cluster:
             image=spec.text("image") or Text(""),
             env=env,
             missing=tuple(missing),
+            secrets=tuple(f"Secret {name}" for name in secrets if name),
             entrypoint=command("command"),
             arguments=command("args"),
             workdir=spec.word("workingDir") or "/",
             # An init container's files come first: it often copies or renders them into a shared folder.
             mounts=(*prepared, *self._mounts(spec, pod, namespace)),
+            ports=tuple(port.word("containerPort") for port in spec.maps("ports")),
         )
 
     def _variable(self, variable: Map, env: Env, namespace: str) -> Text | None:
@@ -192,7 +207,9 @@ class Cluster:
             return one_off(_count(spec, "maxReplicaCount", Value(100, _KEDA)))
         if kind in ("Job", "CronJob"):
             job = spec.map("jobTemplate", "spec") or spec
-            return one_off(_count(job, "parallelism", Value(int(spec.word("suspend") != "true"), _DEFAULT)))
+            if (suspend := spec.text("suspend")) and suspend.true:
+                return one_off(Value(0, suspend.origin()))
+            return one_off(_count(job, "parallelism", Value(1, _DEFAULT)))
         if kind == "DaemonSet":
             return {"replicas": unknown(1, "a DaemonSet runs on every node")}
         scale: dict[str, Value[Any]] = {
@@ -215,7 +232,14 @@ class Cluster:
 
 
 def _is_modelled(resource: Map) -> bool:
-    return resource.word("kind") in _PODS or "cnpg.io" in resource.word("apiVersion")
+    is_a_test = "test" in resource.word("metadata", "annotations", "helm.sh/hook")
+    return (resource.word("kind") in _PODS and not is_a_test) or "cnpg.io" in resource.word("apiVersion")
+
+
+def _awaited(init: Container) -> list[str]:
+    """The hosts that an init container waits for."""
+    script = " ".join(shell.expand(word, init.env).value for word in init.command)
+    return _WAIT.findall(script.replace('"', "").replace("'", ""))
 
 
 def _template(resource: Map) -> Map:

@@ -7,7 +7,7 @@ from typing import Final
 
 from msgspec import structs
 
-from pgweir.readers.deploy.compose import variables_file
+from pgweir.readers.deploy.env_files import variables_file
 from pgweir.readers.syntax import shell
 from pgweir.readers.syntax.text import Text
 from pgweir.readers.syntax.yaml import Items, Map, Node, overlay

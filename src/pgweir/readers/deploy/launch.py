@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Final
 
 from pgweir.readers.deploy.model import Container
@@ -15,6 +16,7 @@ _NOT_A_LAUNCH: Final = frozenset((
     "echo", "printf", "if", "elif", "while", "until", "for", "case", "[", "[[", "test", "pip", "chown", "chmod",
     "mkdir", "rm", "cp", "cat", "touch", "sed", "grep", "log", "which", "command", "pkill",
 ))  # fmt: skip
+_BRANCH: Final = re.compile(r"""^[ \t]*+([\w"'|* -]++)\)((?:[^;]|;(?!;)){0,4000}+);;""", re.MULTILINE)
 _MAX_SCRIPTS: Final = 8
 
 
@@ -106,7 +108,7 @@ def _runs(command: list[Text], index: int, word: Text, programs: tuple[str, ...]
 
 
 def _inline_script(words: list[Text]) -> Text | None:
-    for word, following in zip(words, words[1:], strict=False):
+    for word, following in pairwise(words):
         if re.fullmatch(r"-[a-z]*c[a-z]*", word.value):
             return following
     return None
@@ -124,6 +126,3 @@ def _chosen_case(script: Text, arguments: list[Text]) -> Text:
     if not arguments or not any(map(selected, branches())):
         return script
     return script.substituted(_BRANCH, lambda branch: script.group(branch, 2) if selected(branch) else Text("\n"))
-
-
-_BRANCH: Final = re.compile(r"""^[ \t]*+([\w"'|* -]++)\)((?:[^;]|;(?!;)){0,4000}+);;""", re.MULTILINE)

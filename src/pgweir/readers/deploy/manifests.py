@@ -5,18 +5,31 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Final
 
+from msgspec import structs
+
 from pgweir.readers.deploy import kubernetes, kustomize
 from pgweir.readers.deploy.alternatives import Piece, choices
 from pgweir.readers.deploy.model import Deployment, environment_in
+from pgweir.readers.syntax.text import Text
 from pgweir.readers.syntax.yaml import Map
 from pgweir.readers.tree import Tree, folder_of, name_of
 
 _KIND: Final = re.compile(rf"""\bkind["']? *: *["']?(?:{"|".join(kubernetes.KINDS)}|List)\b""")
+_UNREAD: Final = re.compile(
+    r"^kind: *(HelmRelease|PostgresCluster|postgresql|SGCluster|PerconaPGCluster)\s", re.MULTILINE
+)
 _DATA: Final = ("ConfigMap", "Secret")
 
 
 def looks_like(text: str) -> bool:
     return "apiVersion" in text and bool(_KIND.search(text))
+
+
+def note_unread(tree: Tree, text: Text) -> None:
+    """Say so if the file has a chart's values, or a server that some other operator runs."""
+    if "postg" in text.value and (match := _UNREAD.search(text.value)):
+        advice = "render it for `pgweir check -`" if match[1] == "HelmRelease" else "describe it in pgweir.toml"
+        tree.note("skipped", text.file, f"has a {match[1]} resource, which is not read; {advice}")
 
 
 def deployments(tree: Tree, files: Sequence[str], kustomizations: Sequence[str]) -> Iterator[Deployment]:
@@ -33,10 +46,21 @@ def deployments(tree: Tree, files: Sequence[str], kustomizations: Sequence[str])
                 tree.note("assumed", file, "is not deployed, since no kustomization lists it")
             resources = [resource for resource in resources if resource.word("kind") in _DATA]
         pieces += _pieces(tree, file, resources)
-    for choice in choices(sorted(pieces, key=lambda piece: piece.path)):
+    for choice in choices(sorted(_in_any_namespace(pieces), key=lambda piece: piece.path)):
         deployment = Deployment(name=choice.name or "Kubernetes", environment=choice.environment, weight=1)
         kubernetes.Cluster(tree, [resource for content in choice.contents for resource in content]).fill(deployment)
         yield deployment
+
+
+def _in_any_namespace(pieces: list[Piece[list[Map]]]) -> Iterator[Piece[list[Map]]]:
+    """A workload without a namespace can be applied to any, so it is an alternative to each of its namesakes."""
+    namesakes: dict[tuple[str, str, str], set[Hashable]] = defaultdict(set)
+    for resource in (one for piece in pieces for one in piece.content if one.word("kind") in kubernetes.WORKLOADS):
+        kind, name, namespace = kubernetes.identity(resource)
+        namesakes[kind, name, ""].add((kind, name, namespace))
+    for piece in pieces:
+        others = (namesakes.get(kubernetes.identity(resource), ()) for resource in piece.content)
+        yield structs.replace(piece, defines=piece.defines.union(*others))
 
 
 def _is_component(tree: Tree, file: str) -> bool:

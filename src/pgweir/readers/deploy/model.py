@@ -29,6 +29,10 @@ def environment_in(name: str) -> str:
     return next((_ENVIRONMENT_OF[word] for word in reversed(tokens(name)) if word in _ENVIRONMENT_OF), "")
 
 
+def is_sample(path: str) -> bool:
+    return not {"example", "sample", "template", "dist"}.isdisjoint(tokens(name_of(path)))
+
+
 def rank_of(environment: str) -> int:
     return list(_ENVIRONMENTS).index(environment)
 
@@ -58,12 +62,15 @@ class Container(Struct, frozen=True, kw_only=True):
     env: Mapping[str, Text] = {}
     missing: tuple[str, ...] = ()
     """Sources of further variables that are not among the files, such as `Secret api`."""
+    secrets: tuple[str, ...] = ()
+    """Every Secret that its variables draw on, named in the same way."""
     entrypoint: list[Text] | None = None
     arguments: list[Text] | None = None
     workdir: str = "/"
     mounts: tuple[Mount, ...] = ()
     """Of two at one place, the later is seen."""
     file_limit: Value[int] | None = None
+    ports: tuple[str, ...] = ()
 
     @property
     def command(self) -> list[Text]:
@@ -86,9 +93,13 @@ class Container(Struct, frozen=True, kw_only=True):
             inside = mount.target.rstrip("/") + "/"
             if path == mount.target:
                 return tree.read(mount.source) if isinstance(mount.source, str) else mount.source
-            if isinstance(mount.source, str) and path.startswith(inside):
-                if found := tree.read(join(mount.source, path[len(inside) :])):
-                    return found
+            is_beneath = path.startswith(inside)
+            if (
+                is_beneath
+                and isinstance(mount.source, str)
+                and (found := tree.read(join(mount.source, path[len(inside) :])))
+            ):
+                return found
         return None
 
     def paths(self) -> Iterator[str]:
@@ -107,11 +118,14 @@ class Container(Struct, frozen=True, kw_only=True):
 class Workload(Struct, frozen=True, kw_only=True):
     name: str
     origin: Origin
-    containers: tuple[Container, ...]
+    containers: tuple[Container, ...] = ()
     scale: Mapping[str, Value[Any]] = {}
     """`replicas`, `max_replicas` and `max_surge`."""
     namespace: str = ""
     depends_on: tuple[str, ...] = ()
+    """The host names of what it waits for."""
+    network: str = ""
+    """The workload whose localhost it shares, or `localhost` for the machine's."""
 
 
 class Route(Struct, frozen=True):
@@ -144,6 +158,10 @@ class Deployment(Struct, kw_only=True):
     workloads: list[Workload] = []
     routes: dict[str, list[Route]] = {}
     """By host name. Kubernetes adds `name.namespace`, and Compose `localhost` for published ports."""
+    guests: dict[str, list[str]] = {}
+    """The workloads that share each one's `network`."""
+    tunnels: dict[str, Text] = {}
+    """For each workload with a proxy on its localhost, the host that the proxy leads to."""
     operated: dict[str, Listener] = {}
     """What an operator runs, by the name that routes know it by."""
     findings: list[Finding] = []

@@ -22,15 +22,15 @@ _STARTS: Final = ("postgres", "docker-entrypoint.sh", "run.sh")
 _VARIABLES: Final = ("max_connections", "statement_timeout", "idle_in_transaction_session_timeout")
 
 
-def is_image(container: Container) -> bool:
+def _is_image(container: Container) -> bool:
     return bool(_IMAGE.fullmatch(name_of(container.repository)))
 
 
 def is_server(container: Container, launch: Launch) -> bool:
     """The same image also runs backups and migrations."""
     command = container.command
-    if not is_image(container):
-        return False
+    if not _is_image(container):  # An image of the team's own may be built from it elsewhere.
+        return "5432" in container.ports and "POSTGRES_PASSWORD" in container.env and not command
     if not command or command[0].value.startswith("-") or any(_started(call) for call in launch.commands):
         return True
     return not launch.calls(*_CLIENTS) and not first(container.env, "PGHOST") and "POSTGRES_PASSWORD" in container.env
@@ -57,9 +57,11 @@ def server(tree: Tree, name: str, container: Container, launch: Launch) -> Liste
     if "max_connections" not in made.given:
         if named and not files:
             made = made.with_(max_connections=named.unknown(100, "its postgresql.conf is not in these files"))
+        elif not _is_image(container):
+            made = made.with_(max_connections=unknown(100, "its image may set it"))
         elif "timescale" in container.repository and not first(env, "NO_TS_TUNE") and not files:
             tuned = first(env, "TS_TUNE_MAX_CONNS")
-            made = made.with_(max_connections=tuned.count(4) if tuned else unknown(25, "the image sets it by memory"))
+            made = made.with_(max_connections=tuned.count(4) if tuned else unknown(100, "the image sets it by memory"))
     if name_of(container.repository) in ("postgres", "postgis", "pgvector") and not configures_itself:
         findings += _without_effect(tree, container, env, made.max_connections, bool(files))
     port = first(env, "PGPORT", "POSTGRESQL_PORT_NUMBER")
@@ -135,8 +137,8 @@ def _without_effect(tree: Tree, container: Container, env: Env, limit: Value[int
         help = f"start the server with -c max_connections={value if value.isdecimal() else 'N'}"
         yield ignored(f"the image does not read {text.key}, so max_connections is {limit.value}", origin, help)
     unused = None if loaded else container.file_called(tree, r"postgres.*\.conf")
-    if unused and (match := re.search(r"(?m)^[ \t]*max_connections[ \t=]+([0-9]{1,6})", unused.value)):
-        if int(match[1]) != limit.value:
-            origin = unused.group(match, 1).named("max_connections", "{} = {}").origin()
-            message = f"this file is mounted where PostgreSQL does not look, so max_connections is {limit.value}"
-            yield ignored(message, origin, "start the server with -c config_file= and the file's path")
+    match = re.search(r"(?m)^[ \t]*max_connections[ \t=]+([0-9]{1,6})", unused.value if unused else "")
+    if unused and match and int(match[1]) != limit.value:
+        origin = unused.group(match, 1).named("max_connections", "{} = {}").origin()
+        message = f"this file is mounted where PostgreSQL does not look, so max_connections is {limit.value}"
+        yield ignored(message, origin, "start the server with -c config_file= and the file's path")

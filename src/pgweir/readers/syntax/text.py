@@ -67,6 +67,11 @@ class Text(Struct, frozen=True):
         """With a key, unless it was reached through a variable and so has the key of the line that it stands on."""
         return self if self.key else structs.replace(self, key=key, form=form)
 
+    def assumed(self, why: str) -> Self:
+        """With a reason to doubt it, and each of its pieces, unless they have one."""
+        pieces = tuple((offset, piece.assumed(why)) for offset, piece in self.pieces)
+        return structs.replace(self, doubt=self.doubt or why, pieces=pieces)
+
     def lines(self) -> Iterable[Text]:
         """Each line that is not blank, without its indentation."""
         if self.pieces or self.source:

@@ -103,6 +103,8 @@ def _build(text: Text, duplicates: list[Text]) -> Iterator[Node]:
     size = repeated = 0
     node: Node
     for event in yaml.parse(text.value, yaml.CSafeLoader):
+        assert event.start_mark
+        assert event.end_mark
         top = stack[-1] if stack else None
         line = first_line + event.start_mark.line
         if isinstance(event, yaml.ScalarEvent):
