@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 import sys
 import time
@@ -84,12 +85,17 @@ def doctor(
         with options.progress_line("sampling") as progress:
             diagnosis = session.examine(progress)
     options.show(render(output, diagnosis, verbose))
-    if save and not diagnosis.scenario:
-        raise InputError("was not written: no transaction was seen to end, so there is no load to save", str(save))
-    if save and diagnosis.scenario:
-        options.save(save, to_toml(diagnosis.scenario))
+    if save:
+        _save(diagnosis, save)
     if diagnosis.report.failed:
         raise SystemExit(1)
+
+
+def _save(diagnosis: Diagnosis, path: Path) -> None:
+    if not diagnosis.scenario:
+        raise InputError("was not written: no transaction was seen to end, so there is no load to save", str(path))
+    options.save(path, to_toml(diagnosis.scenario))
+    options.show(f"for five times this load: pgweir simulate {shlex.quote(str(path))} --scale 5", err=True)
 
 
 def _watch(session: Doctor) -> Diagnosis:

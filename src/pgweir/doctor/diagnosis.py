@@ -7,6 +7,7 @@ from typing import Final, Literal
 from msgspec import structs
 
 from pgweir.analysis import check
+from pgweir.analysis.rules.registry import RANK
 from pgweir.analysis.words import duration, listed, number, plural
 from pgweir.doctor import drift, holders, limits, settings, waste
 from pgweir.doctor.model import Model, live
@@ -30,12 +31,15 @@ _SYMPTOMS: Final[Sequence[Callable[[Scene], Iterator[Finding]]]] = (
     waste.statement_misses,
 )
 _SIZING: Final = ("pool-below-demand", "pool-near-demand")
+_ABOUT_SIZES: Final = ("cap-never-binds", "reserve-never-opens")
+"""Their help is to raise a pool's size, though they know nothing of its load."""
 
 
 def diagnosis(traces: Sequence[Trace], alternatives: Sequence[Stack] = (), cores: int | None = None) -> Diagnosis:
     """`alternatives` are the stacks that the repository describes."""
     if all(trace.failure and trace.failure.kind == "refused" and not trace.settings for trace in traces):
-        raise InputError("; ".join(f"{limits.title(one)}: {one.failure.text}" for one in traces if one.failure))
+        refusals = (f"{one.label}: {one.failure.text}; {limits.login_help(one)}" for one in traces if one.failure)
+        raise InputError("\n".join(refusals))
     written = [server.cores for files in alternatives[:1] for server in files.servers]
     scene = Scene(traces, live(cores) if cores else written[0] if len(written) == 1 else None)
     files = drift.closest(scene, alternatives) if alternatives else None
@@ -48,8 +52,7 @@ def diagnosis(traces: Sequence[Trace], alternatives: Sequence[Stack] = (), cores
         stack = structs.replace(stack, findings=(*symptoms, *drift.drift(scene, files)), notes=files.notes)
         stack = stack.with_(ignores=files.ignores)
     report = check(stack)
-    # The files' suppressions are written for `check`, which is where they go stale.
-    findings = [_hedged(scene, finding) for finding in report.findings if finding.rule != "ignore-unused"]
+    findings = sorted(_as_seen(scene, report.findings), key=lambda finding: RANK[finding.severity])
     layer, verdict = _verdict(scene, symptoms)
     return Diagnosis(
         live=Live(
@@ -69,12 +72,20 @@ def diagnosis(traces: Sequence[Trace], alternatives: Sequence[Stack] = (), cores
     )
 
 
-def _hedged(scene: Scene, finding: Finding) -> Finding:
-    """A larger pool is advised only once PostgreSQL has shown that no lock or saturation is the cause."""
-    if finding.rule in _SIZING and any(pool.flow.queued and not pool.visible for pool in scene.pools):
-        help = "rule out locks and a saturated server before any change of size: give --postgres, with pg_monitor"
-        return structs.replace(finding, help=help)
-    return finding
+def _as_seen(scene: Scene, findings: Sequence[Finding]) -> Iterator[Finding]:
+    """The check's findings, in the light of the samples."""
+    harmed = ["/".join(pool.pair) + "," for pool in scene.pools if pool.cause == "demand"]
+    for finding in findings:
+        # These two ask for an edit to a scenario, which only `check` would heed.
+        if finding.rule == "ignore-unused" or (finding.rule, finding.severity) == ("claim-incomplete", Severity.NOTE):
+            continue
+        if finding.rule == "pool-below-demand" and any(f" {label}" in finding.message for label in harmed):
+            finding = structs.replace(finding, severity=Severity.ERROR)
+        if finding.rule in _SIZING and any(pool.flow.queued and pool.blind for pool in scene.pools):
+            finding = structs.replace(finding, help=limits.LOOK_INSIDE)
+        if finding.rule in _ABOUT_SIZES and any(pool.faulty for pool in scene.pools):
+            finding = structs.replace(finding, help="change no size until the cause of the queue is gone")
+        yield finding
 
 
 def _verdict(
@@ -151,6 +162,9 @@ def _slots(scene: Scene) -> list[Slots]:
 
 
 def _unseen(scene: Scene) -> Iterator[str]:
+    for trace in scene.traces:
+        if len({sample.run for sample in (*trace.pulses, *trace.activities)}) > 1:
+            yield f"{limits.title(trace)} went away and came back, so a part of the time is missing."
     inside = "locks, orphaned backends and the server's slots"
     if not (scene.postgres and scene.activities):
         yield f"PostgreSQL was not read, so {inside} are not known."
@@ -159,7 +173,7 @@ def _unseen(scene: Scene) -> Iterator[str]:
             f"{login['name']} lacks pg_monitor, so other roles' states, addresses, lock waits and orphaned backends"
             f" are hidden: GRANT pg_monitor TO {login['name']}."
         )
-    elif blind := [pool.label for pool in scene.pools if pool.flow.busy >= 1 and not pool.visible]:
+    elif blind := [pool.label for pool in scene.pools if pool.flow.busy >= 1 and pool.blind]:
         yield f"The backends of {listed(blind)} are not on this PostgreSQL, so their locks are not known."
     if scene.postgres and (masked := settings.masked_settings(scene.postgres)):
         yield f"The doctor's login has its own {listed(masked)}, which hides the server's."
@@ -171,4 +185,4 @@ def _unseen(scene: Scene) -> Iterator[str]:
         if pooler.max_prepared_statements.value and any(row.total_bind_count is None for row in totals):
             yield f"{pooler.program} does not count prepared statements' cache misses."
         if doubtful := sorted(users & settings.doubtful_users(instance.trace, pooler)):
-            yield f"{pooler.program} does not show whether {listed(doubtful)} has a pool size of its own; none is assumed."
+            yield f"{pooler.program} hides whether {listed(doubtful)} has a pool size of its own; none is assumed."

@@ -58,8 +58,8 @@ class Doctor:
     def examine(self, progress: Callable[[float], None] | None = None) -> Diagnosis:
         """Connect, sample for `duration` unless nothing answers, and hang up."""
         with self:
-            start = time.monotonic()
-            while (passed := time.monotonic() - start) < self._duration and any(one.link.open for one in self._probes):
+            start, answered = time.monotonic(), any(probe.answered for probe in self._probes)
+            while answered and (passed := time.monotonic() - start) < self._duration:
                 if progress:
                     progress(passed / self._duration)
                 time.sleep(min(0.1, self._duration - passed))

@@ -21,7 +21,7 @@ _SERVER: Final = [
     "transaction_timeout", "idle_in_transaction_session_timeout", "idle_session_timeout",
     "client_connection_check_interval",
 ]  # fmt: skip
-_HELP: Final = "deploy the file and reload (max_connections needs a restart), or bring the file up to date"
+_HELP: Final = "deploy the file and reload or restart, or bring the file up to date"
 
 
 def closest(scene: Scene, alternatives: Sequence[Stack]) -> Stack:

@@ -36,8 +36,6 @@ class Flow(Struct, frozen=True, kw_only=True):
     """The longest wait that was seen, whether or not that client was served."""
     queued: float = 0.0
     """The share of the samples with a queue."""
-    growth: float = 0.0
-    """Clients that join the queue per second, less those that leave it."""
     shared: bool = False
     """Whether the rates and `hold` are a share of the database's."""
 
@@ -57,10 +55,10 @@ def count(pulses: Sequence[Pulse]) -> dict[str, Counted]:
     moved: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for (before, earlier), (after, later) in pairwise((pulse, _in_flight(pulse)) for pulse in pulses):
         for database, new in after.totals.items():
-            if before.run != after.run or not (old := before.totals.get(database)):
-                continue
-            steps = {name: getattr(new, name) - at for name in _COUNTERS if (at := getattr(old, name)) is not None}
-            if min(steps.values()) >= 0:
+            old = before.totals.get(database)  # A database is listed from its first client on.
+            counters = {name: total for name in _COUNTERS if (total := getattr(new, name)) is not None}
+            steps = {name: total - (getattr(old, name, 0) or 0) for name, total in counters.items()}
+            if before.run == after.run and min(steps.values()) >= 0:
                 steps["waiting"] = later[database][0] - earlier[database][0]
                 steps["waited"] = later[database][1] - earlier[database][1]
                 seconds[database] += after.at - before.at
@@ -87,9 +85,14 @@ def flows(pulses: Sequence[Pulse], counted: dict[str, Counted], timeout: dict[Pa
     found = {}
     for database, pairs in groupby(sorted(timeout), key=lambda pair: pair[0]):
         series = {pair: [pulse.pools[pair] for pulse in pulses if pair in pulse.pools] for pair in pairs}
-        expiring = any(gauges.oldest >= 0.9 * timeout[pair] for pair in series for gauges in series[pair])
+        expiring = any(expires(gauges.oldest, timeout[pair]) for pair in series for gauges in series[pair])
         found.update(_flows(series, counted.get(database), expiring))
     return found
+
+
+def expires(wait: float, timeout: float) -> bool:
+    """Samples seldom catch a wait at its very end."""
+    return wait >= 0.9 * timeout
 
 
 def _flows(series: dict[Pair, list[Gauges]], counted: Counted | None, expiring: bool) -> Iterator[tuple[Pair, Flow]]:
@@ -111,29 +114,31 @@ def _flows(series: dict[Pair, list[Gauges]], counted: Counted | None, expiring: 
     if not session and max(queued.values()) >= STANDING:
         held = sum(busy.values())  # The gauge is then steady, while the counters are small differences of large sums.
 
-    weights = busy if any(busy.values()) else clients
+    shares = _shares(busy, clients, dict.fromkeys(series, 1.0))
+    queue_shares = _shares(waiting, shares)
+    # A pool with no server serves nobody, so its queue adds no wait.
+    wait_shares = _shares({pair: waiting[pair] * bool(shares[pair]) for pair in series}, shares)
     for pair, seen in series.items():
-        share, queue_share = _share(weights, pair), _share(waiting if any(waiting.values()) else weights, pair)
-        own = served * share
-        yield (
-            pair,
-            Flow(
-                arrivals=max(0.0, own + (arrivals - served) * queue_share),
-                served=own,
-                hold=held / served if own and ended and held > 0 else None,
-                wait=waited * queue_share / own if own else None,
-                busy=busy[pair],
-                waiting=waiting[pair],
-                oldest=max(gauges.oldest for gauges in seen),
-                queued=queued[pair],
-                growth=growth * queue_share,
-                shared=0 < share < 1,
-            ),
+        own = served * shares[pair]
+        flow = Flow(
+            arrivals=max(0.0, own + (arrivals - served) * queue_shares[pair]),
+            served=own,
+            hold=held / served if own and ended and held > 0 else None,
+            wait=waited * wait_shares[pair] / own if own else None,
+            busy=busy[pair],
+            waiting=waiting[pair],
+            oldest=max(gauges.oldest for gauges in seen),
+            queued=queued[pair],
+            shared=own > 0 and shares[pair] < 1,
         )
+        yield pair, flow
 
 
-def _share(weights: dict[Pair, float], pair: Pair) -> float:
-    return weights[pair] / sum(weights.values()) if weights[pair] else 0.0
+def _shares(*measures: dict[Pair, float]) -> dict[Pair, float]:
+    """In proportion to the first measure that the samples have caught above zero."""
+    weights = next(measure for measure in measures if any(measure.values()))
+    total = sum(weights.values())
+    return {pair: weight / total for pair, weight in weights.items()}
 
 
 def server_rate(activities: Sequence[Activity], database: str, counter: str) -> float:

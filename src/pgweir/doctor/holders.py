@@ -9,7 +9,7 @@ from msgspec import structs
 
 from pgweir.analysis.records import Workings
 from pgweir.analysis.words import duration, listed, number, plural
-from pgweir.doctor.limits import MOST_POOLS, found, lines
+from pgweir.doctor.limits import MOST_POOLS, REMEDIES, found, lines
 from pgweir.doctor.samples import AdvisoryLock, Backend
 from pgweir.doctor.scene import STUCK, Holder, Pool, Scene
 from pgweir.stack import Finding, Severity
@@ -31,7 +31,7 @@ def _by_application(holders: Sequence[Holder]) -> Workings:
 
 
 def _query(backend: Backend | None) -> str:
-    return f"; last query: {backend.query[:_QUERY_LENGTH]}" if backend and backend.query else ""
+    return f"; query: {backend.query[:_QUERY_LENGTH]}" if backend and backend.query else ""
 
 
 def _in_transaction(holder: Holder) -> bool:
@@ -69,13 +69,14 @@ def idle_sessions(scene: Scene) -> Iterator[Finding]:
                 idle[holder.pool].append(holder)
     for pool in sorted(idle, key=lambda pool: (not pool.cause, -len(idle[pool])))[:MOST_POOLS]:
         size, now = pool.rules.pool_size.value, pool.gauges[-1]
-        waiting = f", while {number(now.cl_waiting)} wait" if now.cl_waiting else ""
+        kept = f"{number(len(idle[pool]))} of the {plural(size, 'server')} of {pool.label}"
+        waiting = f", with {plural(now.cl_waiting, 'client')} waiting" if now.cl_waiting else ""
         finding = found(
             "session-clients-idle",
             pool.instance.label,
-            f"idle session-mode clients keep {number(len(idle[pool]))} of the {number(size)} servers of {pool.label}{waiting}",
+            f"idle session-mode clients keep {kept}{waiting}",
             _by_application(idle[pool]),
-            "use pool_mode = transaction, or have the clients close idle connections",
+            REMEDIES["sessions"],
             error=pool.cause == "sessions",
         )
         yield finding if pool.cause or now.sv_active >= size else structs.replace(finding, severity=Severity.NOTE)
@@ -103,20 +104,26 @@ def lock_waits(scene: Scene) -> Iterator[Finding]:
         where = (
             f"{number(n)} {f'of {pool.label}' if pool else 'outside the pools'}" for pool, n in pools.most_common()
         )
-        ending = f"SELECT pg_terminate_backend({pid})" if pid else "see pg_prepared_xacts"
         yield found(
             "lock-wait",
             scene.server.name,
-            f"pid {pid} keeps {plural(len(waiters), 'backend')} waiting for a lock, for up to"
+            f"{f'pid {pid}' if pid else who} keeps {plural(len(waiters), 'backend')} waiting for a lock, for up to"
             f" {duration(round(longest.state_age, 3))}",
             (
                 ("blocker", who),
                 ("lock", listed(waiter.wait_event for waiter in waiters)),
                 ("waiting", listed(where) + _query(longest)),
             ),
-            f"have the blocker finish, or end it ({ending}); lock_timeout bounds such waits",
+            _unblocking(pid, blocker),
             error=not pinned.isdisjoint(pools),
         )
+
+
+def _unblocking(pid: int, blocker: Backend | None) -> str:
+    if blocker and blocker.state == "active" and blocker.xact_age < STUCK:
+        return "transactions take turns at this lock: take it later in each, or spread the work over more rows"
+    ending = f"SELECT pg_terminate_backend({pid})" if pid else "see pg_prepared_xacts"
+    return f"have the blocker finish, or end it ({ending}); lock_timeout bounds such waits"
 
 
 def _head(backend: Backend, backends: dict[int, Backend]) -> int:
@@ -171,7 +178,7 @@ def _outlives_transactions(lock: AdvisoryLock, pool: Pool, held: Sequence[set[Ad
 
 def orphans(scene: Scene) -> Iterator[Finding]:
     """Backends that a pooler was seen to drop, or that look just like those."""
-    if not scene.instances or any(instance.trace.failure for instance in scene.instances):
+    if not scene.instances or any(trace.failure for trace in scene.traces):
         return
     # A query that began after a pooler was last read may be on a connection that it has opened since.
     age = STUCK + max(0.0, *(scene.now.at - instance.census.at for instance in scene.instances))
@@ -203,8 +210,8 @@ def orphans(scene: Scene) -> Iterator[Finding]:
         return
     workings = [("backends", f"pid {listed(str(backend.pid) for backend in backends)}{_query(backends[0])}")]
     if likely:
-        unless = "unless they are direct clients, or those of an instance that was not given"
-        workings.append(("evidence", f"{number(len(likely))} have a pool's address, database and user; {unless}"))
+        unless = "which a direct client or an instance that was not given could share"
+        workings.append(("matched", f"{number(len(likely))} only by a pool's address, database and user, {unless}"))
     yield found(
         "orphaned-backends",
         scene.server.name,

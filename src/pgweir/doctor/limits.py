@@ -13,14 +13,15 @@ from pgweir.stack import Finding, Severity, errors
 
 MOST_POOLS: Final = 10
 """Findings of one rule. The table of pools has the rest."""
+LOOK_INSIDE: Final = "rule out locks and a saturated server before any change of size: give --postgres, with pg_monitor"
 _NEARLY: Final = 0.9
 
-_REMEDIES: Final[dict[Cause, str]] = {
+REMEDIES: Final[dict[Cause, str]] = {
     "paused": "run RESUME in the console once the maintenance is over",
     "leak": "end those transactions, and fix the code that leaves them open",
     "lock": "end the blocker, or shorten the transactions that take the lock",
     "sessions": "use pool_mode = transaction, or have the clients close idle connections",
-    "long-queries": "cancel those queries, bound them with statement_timeout, or move them to a pool of their own",
+    "long-queries": "cancel them, bound them with statement_timeout, or move them to a pool of their own",
     "server": "make the queries cheaper, shed load, or add cores",
     "cap": "see whether the pools under the cap need what they hold",
     "no-servers": "see PgBouncer's log for `server login failed`, and whether PostgreSQL is up and has slots",
@@ -49,15 +50,21 @@ def unreachable(scene: Scene) -> Iterator[Finding]:
             pooled = Counter({pool.label: pool.gauges[-1].servers for pool in scene.pools if pool.gauges[-1].servers})
             holders = lines("pooled", (f"{number(count)} for {label}" for label, count in pooled.most_common()))
             help = "to see who holds the slots, run the doctor as a superuser or a pg_use_reserved_connections member"
-            yield found("server-full", scene.server.name, f"{name} is full", workings + holders, help, error=True)
+            message = f"{name} is full" + " for the doctor's login" * ("connections for" in trace.failure.text)
+            yield found("server-full", scene.server.name, message, workings + holders, help, error=True)
         elif trace.failure.kind == "refused":
-            needs = "a role with pg_monitor" if trace.kind == "server" else "a user that stats_users lists"
-            message, help = f"{name} refuses the doctor's login", f"check the address and password, and use {needs}"
+            message, help = f"{name} refuses the doctor's login", login_help(trace)
             yield found(f"{trace.kind}-unreachable", trace.label, message, workings, help, error=True)
         else:
             state = "stopped answering" if trace.settings else "does not answer"
             help = "check the address, and that the process is running"
             yield found(f"{trace.kind}-unreachable", trace.label, f"{name} {state}", workings, help, error=True)
+
+
+def login_help(trace: Trace) -> str:
+    if trace.kind == "server":
+        return "--postgres needs PostgreSQL's address, and the login of a role with pg_monitor"
+    return "--pgbouncer needs the pooler's address, and the login of one of its stats_users"
 
 
 def title(trace: Trace) -> str:
@@ -77,16 +84,14 @@ def server_full(scene: Scene) -> Iterator[Finding]:
     for what, most, error, own in limits:
         if own and len(own) >= _NEARLY * most:
             who = Counter(applications[backend.pid] for backend in own)
-            states = Counter(backend.state for backend in own if backend.state)
+            states = Counter(backend.state or "hidden" for backend in own)
             workings = (
                 *lines("held by", (f"{number(count)} {name}" for name, count in who.most_common())),
-                *lines(
-                    "state", [", ".join(f"{number(n)} {state}" for state, n in states.most_common())] * bool(states)
-                ),
+                ("state", ", ".join(f"{number(count)} {state}" for state, count in states.most_common())),
                 ("next login" if len(own) >= most else "when full", error),
             )
             full = "is full" if len(own) >= most else "is nearly full"
-            message = f"{what} {full}: {number(len(own))} of {plural(most, 'slot')} are taken"
+            message = f"{what} {full}, with {number(len(own))} of {plural(most, 'slot')} taken"
             help = "close what is idle or stuck, and bound the largest holder's pool"
             yield found("server-full", server.name, message, workings, help, error=len(own) >= most)
 
@@ -110,10 +115,11 @@ def client_cap(scene: Scene) -> Iterator[Finding]:
         for (setting, scope_text), (most, error, own) in caps.items():
             if own and len(own) >= _NEARLY * most:
                 who = Counter(f"{client.application_name or 'no name'} at {client.addr}" for client in own)
+                has = f"{title(instance.trace)} has {plural(len(own), 'client')}{scope_text}"
                 yield found(
                     "client-cap-reached",
                     instance.label,
-                    f"{title(instance.trace)} has {plural(len(own), 'client')}{scope_text}, and {setting} is {number(most)}",
+                    f"{has}, and {setting} is {number(most)}",
                     (
                         *lines("clients", (f"{number(n)} {name}" for name, n in who.most_common())),
                         ("at the cap", error),
@@ -135,7 +141,7 @@ def queueing(scene: Scene) -> Iterator[Finding]:
         workings.append(("servers", ": ".join(filter(None, (in_use, ", ".join(doing))))))
         who = Counter(holder.application for holder in scene.holders if holder.pool is pool and holder.client)
         workings += lines("held by", (f"{number(count)} {name}" for name, count in who.most_common()), 3)
-        if seen.oldest >= 0.9 * timeout:
+        if pool.expiring:
             dropped = f"after {duration(timeout)}, clients are dropped with {errors.QUERY_WAIT_TIMEOUT}"
             workings.append(("error", f"{dropped}; PostgreSQL never sees them"))
         message = f"clients of {pool.label} wait up to {duration(seen.oldest)} for a server: {why(pool)}"
@@ -143,7 +149,7 @@ def queueing(scene: Scene) -> Iterator[Finding]:
 
 
 def why(pool: Pool) -> str:
-    servers, size = pool.gauges[-1].servers, number(pool.rules.pool_size.value)
+    servers, size = pool.gauges[-1].servers, plural(pool.rules.pool_size.value, "server")
     match pool.suspect:
         case "paused":
             return "the database is paused"
@@ -154,16 +160,15 @@ def why(pool: Pool) -> str:
         case "sessions":
             return "session-mode clients keep its servers while they are idle"
         case "long-queries":
-            return "long queries hold its servers"
+            return "long transactions hold its servers"
         case "server" if pool.scene.server.cores:
             return "PostgreSQL is saturated"
         case "server":
             return "its servers are hard at work, so PostgreSQL may be saturated"
         case "cap" if pool.cap:
             setting, cap, under = pool.cap
-            holders = (
-                f"{one.database}/{one.user} ({one.servers})" for one in sorted(under, key=lambda one: -one.servers)
-            )
+            largest = sorted(under, key=lambda one: -one.servers)
+            holders = (f"{one.database}/{one.user} ({one.servers})" for one in largest if one.servers)
             return f"{setting} {number(cap.value)} is taken up by {listed(holders)}"
         case "no-servers":
             return f"it has {number(servers)} of its {size}, and PostgreSQL is down, refusing logins or slow to admit"
@@ -171,11 +176,11 @@ def why(pool: Pool) -> str:
 
 
 def _remedy(pool: Pool) -> str:
-    if pool.suspect == "demand" and not pool.visible:
-        return "look at PostgreSQL too (--postgres): from the pooler, locks and a saturated server look like load"
+    if pool.suspect in ("demand", "long-queries") and pool.blind:
+        return LOOK_INSIDE
     if pool.suspect == "server" and not pool.scene.server.cores:
-        return f"{_REMEDIES['server']}; give --cores to learn whether it has room"
-    return _REMEDIES[pool.suspect]
+        return f"{REMEDIES['server']}; give --cores to learn whether it has room"
+    return REMEDIES[pool.suspect]
 
 
 def saturated(scene: Scene) -> Iterator[Finding]:
@@ -184,4 +189,4 @@ def saturated(scene: Scene) -> Iterator[Finding]:
     if cores and (blamed or running >= 2 * cores.value):
         workings = (("backends", f"{number(running)} {Doing.ON_CPU}, {number(contended)} {Doing.CONTENDED}"),)
         message = f"PostgreSQL has {plural(running + contended, 'backend')} at work on {plural(cores.value, 'core')}"
-        yield found("server-saturated", scene.server.name, message, workings, _REMEDIES["server"], error=blamed)
+        yield found("server-saturated", scene.server.name, message, workings, REMEDIES["server"], error=blamed)

@@ -47,6 +47,8 @@ class Link:
         self.port = given.get("port") or os.environ.get("PGPORT", "5432")
         self.peer = ""
         """The address that `host` led to; empty for a Unix socket."""
+        self.console = False
+        """Whether a pooler's console answered."""
 
     def __str__(self) -> str:
         service = self._parameters.get("service") or os.environ.get("PGSERVICE")
@@ -63,6 +65,7 @@ class Link:
             raise self._unavailable(str(error)) from None
         info = self._connection.info
         self.host, self.port, self.peer = info.host, str(info.port), info.hostaddr
+        self.console = (info.parameter_status("server_version") or "").endswith("/bouncer")
 
     def close(self) -> None:
         if self._connection:
@@ -79,7 +82,7 @@ class Link:
             if result.status == pq.ExecStatus.FATAL_ERROR:
                 text = result.get_error_message()
                 denied = result.error_field(pq.DiagnosticField.SQLSTATE) in (b"42501", b"42703", b"42704")
-                raise Unavailable(Failure("refused" if denied else "down", self._cause(text)))
+                raise Unavailable(Failure("refused" if denied else "down", _cause(text)))
         return [_rows(result, columns) for result in results if result.status == pq.ExecStatus.TUPLES_OK]
 
     def _results(self, query: str) -> list[pq.abc.PGresult]:
@@ -101,14 +104,15 @@ class Link:
                 results.append(result)
 
     def _unavailable(self, text: str) -> Unavailable:
-        cause = self._cause(text)
+        cause = _cause(text)
         refused = _REFUSED.search(text) and not _PASSING.search(text) and not self.open
         return Unavailable(Failure("full" if _FULL.search(text) else "refused" if refused else "down", cause))
 
-    def _cause(self, text: str) -> str:
-        """The first attempt's reason, without libpq's preamble."""
-        cause = text.strip().partition("\n")[0].rpartition(" failed: ")[2]
-        return " ".join(re.sub(r"^(FATAL|ERROR):", "", cause).split())
+
+def _cause(text: str) -> str:
+    """The first attempt's reason, without libpq's preamble."""
+    cause = text.strip().partition("\n")[0].rpartition(" failed: ")[2]
+    return " ".join(re.sub(r"^(FATAL|ERROR):", "", cause).split())
 
 
 def _parse(dsn: str, option: str) -> dict[str, str]:
@@ -117,6 +121,8 @@ def _parse(dsn: str, option: str) -> dict[str, str]:
         given = {key: str(value) for key, value in conninfo_to_dict(dsn).items()}
     except psycopg.Error, UnicodeError:
         raise InputError('is not an address such as "host=db user=me" or postgresql://me@db', key=option) from None
+    if any("password=" in value.lower() for key, value in given.items() if key != "password"):
+        raise InputError("has a setting with no value before its password", key=option)
     spilled = "://" in dsn and "@" in given.get("dbname", "")
     if spilled or re.search(r"[^,]@|=", given.get("host", "")) or not re.fullmatch(r"[\d,]*", given.get("port", "")):
         raise InputError("has a host or port that cannot be one; in a URL, write @ as %40 and / as %2F", key=option)

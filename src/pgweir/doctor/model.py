@@ -19,6 +19,8 @@ from pgweir.stack.workload import Z99
 
 _WIDEST: Final = 2.0
 """The largest deviation of a lognormal hold time's logarithm that a few seconds of samples can support."""
+_OVERRUN: Final = 1.05
+"""Demand of this many times a pool's size is beyond the error of its measurement."""
 
 
 def live[T](value: T) -> Value[T]:
@@ -72,7 +74,14 @@ class Model:
         return instance.pooler.with_(databases=entries or None)
 
     def to_check(self) -> Stack:
-        return self._stack([self._checked(*key, pools) for key, pools in self.pools.items()], ())
+        """An entry that nobody uses just now can still open a pool, as it can in a check of the files."""
+        services = [self._checked(*key, pools) for key, pools in self.pools.items()]
+        used = {(pooler, database) for pooler, (database, _) in self.pools}
+        for pooler in self.poolers:
+            for entry in pooler.databases:
+                if (pooler.name, entry.name) not in used:
+                    services.append(self._service(pooler.name, (entry.name, entry.user.value if entry.user else "*")))
+        return self._stack(services, ())
 
     def to_simulate(self, files: Stack | None) -> Stack | None:
         """None if there is no load to describe."""
@@ -80,7 +89,7 @@ class Model:
         services = [self._simulated(*key, pools, files) for key, pools in self.pools.items()] + direct
         if not any(service.load.steps for service in services):
             return None
-        faults = [pool.label for pool in self.scene.pools if pool.cause not in (None, "demand", "cap")]
+        faults = [pool.label for pool in self.scene.pools if pool.hurts and pool.faulty]
         full = [pool.label for pool in self.scene.pools if pool.flow.queued >= flow.STANDING]
         description = [
             f"Measured for {duration(round(self.scene.seconds, 1))}. A request is one transaction.",
@@ -91,14 +100,13 @@ class Model:
         return self._stack(services, direct).with_(title="Measured by pgweir doctor", description=" ".join(description))
 
     def _stack(self, services: Sequence[Service], direct: Sequence[Service]) -> Stack:
-        scene, modelled = self.scene, {pool for pools in self.pools.values() for pool in pools}
-        databases = {service.database.value for service in direct}
-        others = sum(
-            scene.pool_of.get(pid) not in modelled and backend.datname not in databases
-            for pid, backend in scene.now.backends.items()
-            # With no clients anywhere, the check counts the pooler's entries instead.
-            if modelled or pid not in scene.pool_of
-        )
+        """The backends that no service accounts for are the server's other connections."""
+        scene, databases = self.scene, {service.database.value for service in direct}
+        modelled = {pool for pools in self.pools.values() for pool in pools}
+        spare = {service.database.value for service in services} - {pool.pair[0] for pool in modelled}
+        pooled = {pid for pid, pool in scene.pool_of.items() if pool in modelled or pool.pair[0] in spare}
+        outside = (scene.now.backends[pid] for pid in scene.now.backends.keys() - (pooled - scene.dropped))
+        others = sum(backend.datname not in databases for backend in outside)
         read = [scene.server.with_(other_connections=live(others) if others else None)] if scene.postgres else []
         return Stack.of(servers=[*read, *self.servers.values()], poolers=self.poolers, services=list(services))
 
@@ -113,15 +121,14 @@ class Model:
         kept = AppPool.of(min_size=live(clients), max_size=ceiling if _stay(pools) else None)
         service = self._service(pooler, pair).with_(pool=kept)
         rate, hold = _demand(pools)
-        if not hold or any(pool.flow.queued and pool.suspect not in ("demand", "cap") for pool in pools):
+        if not hold or any(pool.faulty for pool in pools):
             return service  # A fault is not demand, and must not be answered with a larger pool.
-        size = sum(pool.rules.pool_size.value for pool in pools)
-        if all(pool.flow.queued >= flow.STANDING and pool.suspect == "demand" for pool in pools):
-            rate = max(rate, 1.001 * size / hold)  # A queue that never drains says so.
         load = Load.of(rate=live(rate))
-        if rate * hold >= size and not any(pool.hurts for pool in pools):  # Its callers are pacing themselves.
-            users = max(clients, math.ceil(rate * hold))
-            load = Load.of(users=live(users), think_time=live(max(0.0, users / rate - hold)))
+        if _held_back(pools, rate * hold):
+            # The rate is then only what the pool lets through. Little's law gives the clients' time between requests.
+            in_flight = rate * hold + sum(pool.flow.waiting for pool in pools)
+            users = max(clients, round(in_flight))
+            load = Load.of(users=live(users), think_time=live(max(0.0, users - in_flight) / rate))
         return service.with_(work=_work(hold, None), load=load)
 
     def _simulated(self, pooler: str, pair: Pair, pools: Sequence[Pool], files: Stack | None) -> Service:
@@ -146,7 +153,7 @@ class Model:
         return service.with_(work=_work(hold, spread), load=Load.of(rate=live(_rounded(rate))))
 
     def _direct(self) -> Iterator[Service]:
-        """For each database that no pool reaches. PostgreSQL counts by database, so the commonest user stands for all."""
+        """For each database that no pool reaches. PostgreSQL counts by database, so one user stands for all."""
         scene, pooled = self.scene, {pool.rules.dbname for pool in self.scene.pool_of.values()}
         for database in sorted(scene.now.work.keys() - pooled):
             seen = [[one for one in at.backends.values() if one.datname == database] for at in scene.activities]
@@ -183,6 +190,14 @@ def _stay(pools: Sequence[Pool]) -> bool:
     return fmean(pool.instance.stayed.get(pool.pair, 0.0) for pool in pools) > 0.5
 
 
+def _held_back(pools: Sequence[Pool], demand: float) -> bool:
+    """Whether the pools are full of clients that ask only as fast as they are answered."""
+    size = sum(pool.rules.pool_size.value for pool in pools)
+    if demand > _OVERRUN * size and any(pool.hurts for pool in pools):
+        return False
+    return demand >= size or all(pool.flow.queued >= flow.STANDING for pool in pools)
+
+
 def _demand(pools: Sequence[Pool]) -> tuple[float, float | None]:
     """Arrivals per second, and the mean hold."""
     timed = [pool.flow for pool in pools if pool.flow.hold]
@@ -198,7 +213,7 @@ def _ages(pool: Pool) -> list[float]:
     single = counted and counted.moved["total_query_count"] <= 1.05 * counted.moved["total_xact_count"]
     if not single or (pool.flow.wait or 0.0) > 0.05 * (pool.flow.hold or 0.0):
         return []
-    return [client.query_age for _, clients in pool.scene.clients_of[pool] for client in clients if client.query_age]
+    return [client.query_age for clients in pool.scene.clients_of[pool] for client in clients if client.query_age]
 
 
 def _transaction_ages(samples: Sequence[Sequence[Backend]]) -> list[float]:

@@ -12,13 +12,15 @@ from msgspec import Struct, structs
 
 from pgweir.doctor.link import Failure, Link, Row, Unavailable
 from pgweir.doctor.samples import Activity, AdvisoryLock, Backend, Census, Gauges, Pulse, Socket, Totals, Trace, Work
+from pgweir.doctor.settings import blank_ini
+from pgweir.readers.pgbouncer_ini_stack import to_pooler
 
 _SHORTEST_GAP: Final = 0.04
 _MOST_SAMPLES: Final = 200
 _REST: Final = 9
 """After each reading it rests this many times as long as the reading took: the servers may be in trouble already."""
 _SETTINGS_GAP: Final = 5.0
-_RETRY_GAP: Final = 1.0
+_RETRY_GAP: Final = 0.5
 
 _SETTINGS: Final = """
 SELECT name, setting, source FROM pg_catalog.pg_settings WHERE name IN (
@@ -67,6 +69,7 @@ class Probe:
         self._series: dict[str, deque[Any]] = {name: deque() for name in self.readings()}
         self._settings: dict[str, list[Row]] = {}
         self._failure: Failure | None = None
+        self._due = dict.fromkeys(["settings", *self._series], 0.0)
         self._run = 0
 
     def readings(self) -> dict[str, Callable[[], Pulse | Census | Activity]]:
@@ -75,6 +78,10 @@ class Probe:
 
     def _read_settings(self) -> dict[str, list[Row]]:
         raise NotImplementedError
+
+    @property
+    def answered(self) -> bool:
+        return bool(self._settings)
 
     def start(self) -> None:
         self._thread.start()
@@ -89,32 +96,35 @@ class Probe:
     def trace(self) -> Trace:
         link = self.link
         with self._lock:
-            series: dict[str, Any] = {name: list(samples) for name, samples in self._series.items()}
+            failure = self._failure  # What an address said before it failed is no longer so.
+            series: dict[str, Any] = {name: [] if failure else list(seen) for name, seen in self._series.items()}
             where = {"host": link.host, "port": link.port, "label": str(link), "peer": link.peer}
-            return Trace(kind=self.kind, failure=self._failure, settings=self._settings, **where, **series)
+            return Trace(kind=self.kind, failure=failure, settings=self._settings, **where, **series)
 
     def _sample(self) -> None:
-        due = dict.fromkeys(["settings", *self._series], 0.0)
         try:
             while True:
                 last = self._stop.is_set()
-                if last and self._failure:
+                if last and not self.answered:
                     return
                 try:
-                    self._read(due, last)
+                    self.read(everything=last)
                 except Unavailable as unavailable:
                     self._failure = unavailable.failure
+                    last = self._stop.is_set()
                     self.link.close()
-                    due = dict.fromkeys(due, time.monotonic() + _RETRY_GAP)
+                    self._due = dict.fromkeys(self._due, time.monotonic() + _RETRY_GAP)
                 self.tried.set()
                 if last or (self._failure and self._failure.kind == "refused"):
                     return
-                self._stop.wait(min(due.values()) - time.monotonic())
+                self._stop.wait(min(self._due.values()) - time.monotonic())
         finally:
             self.tried.set()
             self.link.close()
 
-    def _read(self, due: dict[str, float], everything: bool) -> None:
+    def read(self, *, everything: bool = True) -> None:
+        """Take one sample: of everything, or of what is due."""
+        due = self._due
         if not self.link.open:
             self.link.connect()
             self._run += 1
@@ -147,11 +157,21 @@ class ConsoleProbe(Probe):
         return {"pulses": self._pulse, "censuses": self._census}
 
     def _read_settings(self) -> dict[str, list[Row]]:
-        return {what: self.link.ask(f"SHOW {what}")[0] for what in ("VERSION", "CONFIG", "DATABASES", "USERS")}
+        settings = {what: self._table(what) for what in ("VERSION", "CONFIG", "DATABASES", "USERS")}
+        if to_pooler(blank_ini(settings["VERSION"])).release >= (1, 19):
+            settings["STATE"] = self._table("STATE")
+        return settings
+
+    def _table(self, what: str, columns: frozenset[str] | None = None) -> list[Row]:
+        if not (tables := self.link.ask(f"SHOW {what}", columns)):
+            raise _unknown(f"SHOW {what} gives no table")
+        return tables[0]
 
     def _pulse(self) -> Pulse:
         totals, at = self._show("STATS", Totals), time.monotonic()
         pools = {(row.database, row.user): row for row in self._show("POOLS", Gauges) if row.database != "pgbouncer"}
+        if not {database for database, _ in pools} <= {row.get("name") for row in self._settings["DATABASES"]}:
+            self._settings = self._read_settings()  # The * entry has made another.
         return Pulse(at, self._run, pools, {row.database: row for row in totals})
 
     def _census(self) -> Census:
@@ -161,7 +181,7 @@ class ConsoleProbe(Probe):
         return Census(at, clients, servers, max((client.request_time for client in clients), default=""))
 
     def _show[R: Struct](self, what: str, kind: type[R]) -> list[R]:
-        return _records(self.link.ask(f"SHOW {what}", frozenset(kind.__struct_fields__))[0], kind)
+        return _records(self._table(what, frozenset(kind.__struct_fields__)), kind)
 
 
 class ServerProbe(Probe):
@@ -176,6 +196,8 @@ class ServerProbe(Probe):
         return {"activities": self._activity}
 
     def _read_settings(self) -> dict[str, list[Row]]:
+        if self.link.console:
+            raise Unavailable(Failure("refused", "it is a pooler's console, whose address goes after --pgbouncer"))
         settings = dict(zip(("settings", "limits", "login"), self.link.ask(_SETTINGS), strict=True))
         self._own = structs.replace(self._own, datname=settings["login"][0]["database"])
         return settings
@@ -199,4 +221,8 @@ def _records[R: Struct](rows: list[Row], kind: type[R]) -> list[R]:
     try:
         return [msgspec.convert(row, kind, strict=False) for row in rows]
     except msgspec.ValidationError as error:
-        raise Unavailable(Failure("refused", f"its answer is not one that pgweir knows: {error}")) from None
+        raise _unknown(str(error)) from None
+
+
+def _unknown(why: str) -> Unavailable:
+    return Unavailable(Failure("refused", f"its answer is not one that pgweir knows: {why}"))

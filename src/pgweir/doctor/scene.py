@@ -27,7 +27,7 @@ class Doing(StrEnum):
     LEFT_OPEN = "idle in a transaction"
     LOCKED = "waiting for a lock"
     IDLE_SESSION = "kept by an idle session"
-    LONG = "in a long query"
+    LONG = "in a long transaction"
     ON_CPU = "on the CPU"
     CONTENDED = "waiting for I/O or an internal lock"
 
@@ -103,7 +103,7 @@ class Pool(Struct, frozen=True, eq=False, dict=True):
     def session(self) -> bool:
         return self.gauges[-1].pool_mode == "session"
 
-    @property
+    @cached_property
     def visible(self) -> bool:
         """Whether its backends can be seen in PostgreSQL."""
         return any(backend.state for backends in self.scene.backends_of[self] for backend in backends)
@@ -114,29 +114,46 @@ class Pool(Struct, frozen=True, eq=False, dict=True):
         linked = _lately(self.scene.clients_of[self])
         if self.visible:
             doing = _mean([[self.scene.doing(one) for one in seen] for seen in _lately(self.scene.backends_of[self])])
-        else:
-            doing = _mean([[self._doing(client, census) for client in clients] for census, clients in linked])
+        else:  # The pooler's stamps are coarse, and tell only of what has lasted.
+            doing = _mean([[self._doing(client) for client in linked[-1]]])
         if self.session:
-            quiet = fmean(sum(not client.query_age for client in clients) for _, clients in linked)
+            quiet = fmean(sum(not client.query_age for client in clients) for clients in linked)
             doing[Doing.IDLE_SESSION] = max(0.0, quiet - doing[Doing.LEFT_OPEN])
         return doing
 
-    def _doing(self, client: Socket, census: Census) -> Doing | None:
-        if client.query_age - self.flow.oldest >= self.scene.long:
-            return Doing.LONG
-        return None if client.query_age or self.session or census.silence(client) < STUCK else Doing.LEFT_OPEN
+    def _doing(self, client: Socket) -> Doing | None:
+        if client.query_age:
+            waited = self.flow.oldest if self.flow.served else 0.0  # A query's age includes its wait.
+            return Doing.LONG if client.query_age - waited >= self.scene.long else None
+        return Doing.LEFT_OPEN if not self.session and self.instance.census.silence(client) >= STUCK else None
 
     @property
+    def expiring(self) -> bool:
+        """Whether clients wait until the pooler drops them."""
+        return flow.expires(self.flow.oldest, self.rules.query_wait_timeout.value)
+
+    @cached_property
     def hurts(self) -> bool:
         """Whether its queue is more than the give and take of a busy pool."""
-        seen, hold = self.flow, self.flow.hold or 0.0
-        expiring = seen.oldest >= 0.9 * self.rules.query_wait_timeout.value
-        standing = seen.queued >= STANDING and fmean(gauges.oldest for gauges in self.gauges) >= max(_NOTICEABLE, hold)
-        return expiring or standing or seen.oldest >= max(STUCK, 5 * hold)
+        seen, usual = self.flow, fmean(gauges.oldest for gauges in self.gauges)
+        if not seen.hold:
+            return self.expiring or seen.oldest >= STUCK
+        standing = seen.queued >= STANDING and usual >= max(_NOTICEABLE, seen.hold)
+        return self.expiring or standing or seen.oldest >= max(STUCK, 5 * seen.hold)
+
+    @property
+    def blind(self) -> bool:
+        """Whether its servers are at work, and PostgreSQL does not show at what."""
+        return self.flow.busy > 0 and not self.visible
 
     @property
     def cause(self) -> Cause | None:
         return self.suspect if self.hurts else None
+
+    @property
+    def faulty(self) -> bool:
+        """Whether it queues for a reason that no size mends."""
+        return self.flow.queued > 0 and self.suspect not in ("demand", "cap")
 
     @cached_property
     def suspect(self) -> Cause:
@@ -175,20 +192,21 @@ class Scene:
         self.postgres = next((trace for trace in traces if trace.kind == "server"), None)
         self.activities = self.postgres.activities if self.postgres else []
         self.now = self.activities[-1] if self.activities else Activity(0.0, 0, {}, [], {})
-        if self.postgres and self.activities:
+        if self.postgres and self.postgres.settings:
             self.server = settings.live_server(self.postgres, Server.default_name).with_(cores=cores)
         else:
             self.server = Server.of(max_connections=unknown(100, "PostgreSQL was not read"), cores=cores)
         spans = (samples[-1].at - samples[0].at for trace in traces if (samples := trace.pulses or trace.activities))
         self.seconds = max(spans, default=0.0)
-        self.long = max(2 * STUCK, self.seconds)
-        """A query that has run for this long outlasts the whole look."""
+        self.long = max(STUCK, 0.8 * self.seconds)
+        """A transaction of this age at the last look has held its server for nearly all of the time."""
         self.pools = [pool for instance in self.instances for pool in self._pools(instance)]
         self._by_pair = {(pool.instance, pool.pair): pool for pool in self.pools}
 
     def _pools(self, instance: Instance) -> Iterator[Pool]:
         pulses = instance.trace.pulses
-        rules = {pair: found for pair in pulses[-1].pools if (found := instance.pooler.rules_for(*pair))}
+        listed = (pair for pair in pulses[-1].pools if pair[0] in instance.addresses)
+        rules = {pair: found for pair in listed if (found := instance.pooler.rules_for(*pair))}
         timeouts = {pair: found.query_wait_timeout.value for pair, found in rules.items()}
         for pair, seen in flow.flows(pulses, instance.counted, timeouts).items():
             yield Pool(self, instance, pair, rules[pair], seen)
@@ -222,9 +240,9 @@ class Scene:
         return (self.pool_of.keys() & self.now.backends.keys()) - kept
 
     @cached_property
-    def clients_of(self) -> dict[Pool, list[tuple[Census, list[Socket]]]]:
+    def clients_of(self) -> dict[Pool, list[list[Socket]]]:
         """Each pool's clients that hold a server, sample by sample."""
-        found: dict[Pool, list[tuple[Census, list[Socket]]]] = {pool: [] for pool in self.pools}
+        found: dict[Pool, list[list[Socket]]] = {pool: [] for pool in self.pools}
         for instance in self.instances:
             pools = [pool for pool in self.pools if pool.instance is instance]
             for census in instance.trace.censuses:
@@ -232,7 +250,7 @@ class Scene:
                 for server, client in _linked(census):
                     linked[server.pair].append(client)
                 for pool in pools:
-                    found[pool].append((census, linked[pool.pair]))
+                    found[pool].append(linked[pool.pair])
         return found
 
     @cached_property
@@ -247,9 +265,8 @@ class Scene:
                     lent.add(pid)
                     holders.append(Holder(pid, pool, client, backend, _silence(backend)))
                 else:
-                    holders.append(
-                        Holder(pid, pool, client, None, not client.query_age and instance.census.silence(client))
-                    )
+                    silence = 0.0 if client.query_age else instance.census.silence(client)
+                    holders.append(Holder(pid, pool, client, None, silence))
         others = (backend for pid, backend in self.now.backends.items() if pid not in lent)
         return holders + [Holder(one.pid, self.pool_of.get(one.pid), None, one, _silence(one)) for one in others]
 
@@ -258,7 +275,8 @@ class Scene:
             return Doing.LEFT_OPEN if backend.idle_in_transaction and backend.state_age >= _NOTICEABLE else None
         if backend.wait_event_type == "Lock":
             return Doing.LOCKED
-        return Doing.LONG if backend.state_age >= self.long else _work(backend)
+        last = self.now.backends.get(backend.pid, backend)
+        return Doing.LONG if last.xact_age >= self.long else _work(backend)
 
     @cached_property
     def work(self) -> dict[Doing, float]:

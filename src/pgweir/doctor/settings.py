@@ -32,10 +32,17 @@ _OWN_SOURCES: Final = ("user", "database", "database user", "client", "session")
 """A setting from one of these is the doctor's own login's, and says nothing of other clients."""
 
 
+def blank_ini(version: Sequence[Row]) -> Ini:
+    """For the program that gave this answer to SHOW VERSION. pgweir's own pooler follows the newest PgBouncer."""
+    return Ini(None if _is_pgweir(version) else Value(version[0].get("version", ""), LIVE), extra=PGWEIR_SETTINGS)
+
+
+def _is_pgweir(version: Sequence[Row]) -> bool:
+    return version[0].get("version", "").startswith("pgweir")
+
+
 def live_pooler(trace: Trace) -> Pooler:
-    said = " ".join(value for row in trace.settings["VERSION"] for value in row.values())
-    ours = "pgweir" in said
-    ini = Ini(None if ours else Value(said, LIVE), extra=PGWEIR_SETTINGS)
+    ini, ours = blank_ini(trace.settings["VERSION"]), _is_pgweir(trace.settings["VERSION"])
     for row in trace.settings["CONFIG"]:
         if (key := row.get("key", "")) in Pooler.declarations() and (key in SETTINGS or key in PGWEIR_SETTINGS):
             ini.set(key, row.get("value", ""), LIVE)
@@ -67,7 +74,8 @@ def addresses(trace: Trace) -> dict[str, Address]:
 
 def halted(trace: Trace) -> set[str]:
     """The database entries that an administrator has paused."""
-    return {row["name"] for row in _entries(trace) if row.get("paused", "0") != "0"}
+    everything = {"key": "paused", "value": "yes"} in trace.settings.get("STATE", ())
+    return {row["name"] for row in _entries(trace) if everything or row.get("paused", "0") != "0"}
 
 
 def live_server(trace: Trace, name: str) -> Server:

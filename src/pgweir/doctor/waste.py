@@ -27,7 +27,7 @@ def _replaced(samples: Sequence[Sequence[Socket]]) -> int:
     return len(seen) - max(map(len, samples))
 
 
-def client_logins(instance: Instance) -> float:
+def _client_logins(instance: Instance) -> float:
     """Per second, without those that only added to the clients."""
     pulses, censuses = instance.trace.pulses, instance.trace.censuses
     rates = [
@@ -50,7 +50,9 @@ def churn(scene: Scene) -> Iterator[Finding]:
     pooled = 0.0
     for instance in scene.instances:
         censuses, name = instance.trace.censuses, title(instance.trace)
-        if _churns(logins := client_logins(instance), len(instance.census.clients), scene.seconds):
+        # Clients that the pooler drops have to come back: that is the queue's doing.
+        dropping = any(pool.expiring for pool in scene.pools if pool.instance is instance)
+        if not dropping and _churns(logins := _client_logins(instance), len(instance.census.clients), scene.seconds):
             clients = plural(len(instance.census.clients) - 1, "client")
             yield finding(instance.label, f"clients reconnect to {name}", logins, clients, keep)
         reopened = _replaced([census.servers for census in censuses]) / scene.seconds if scene.seconds else 0.0

@@ -70,16 +70,13 @@ def _measured(live: Live, rows: int | None) -> Iterator[str]:
         yield "\n".join([wrap(in_use), _table(header, cells, 3, rows)] if cells else [wrap(in_use)])
 
 
-def _pool_cells(pool: PoolFigures, several: bool) -> list[str]:
-    def time(milliseconds: float | None) -> str:
-        return (
-            "-"
-            if milliseconds is None
-            else duration(float(f"{milliseconds / 1000:.3g}"))
-            if milliseconds >= 0.01
-            else "0"
-        )
+def _time(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return "-"
+    return duration(milliseconds / 1000) if milliseconds >= 0.01 else "0"
 
+
+def _pool_cells(pool: PoolFigures, several: bool) -> list[str]:
     about, waiting = "~" * pool.shared, number(round(pool.waiting, 1))
     return [
         f"{pool.database}/{pool.user}" + f" {pool.instance}" * several,
@@ -87,9 +84,9 @@ def _pool_cells(pool: PoolFigures, several: bool) -> list[str]:
         number(round(pool.busy, 1)) + (f"/{number(pool.pool_size)}" if pool.pool_size else ""),
         click.style(waiting, fg=COLOURS["error"], bold=True) if pool.cause else waiting,
         about + number(pool.arrivals_per_s),
-        about * (pool.hold_ms is not None) + time(pool.hold_ms),
-        time(pool.wait_ms),
-        time(pool.longest_wait_ms),
+        about * (pool.hold_ms is not None) + _time(pool.hold_ms),
+        _time(pool.wait_ms),
+        _time(pool.longest_wait_ms),
     ]
 
 
