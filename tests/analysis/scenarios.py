@@ -1,6 +1,6 @@
 """Short ways to write the stacks that these tests check."""
 
-from pgweir.analysis import check
+from pgweir.analysis import cascade, check
 from pgweir.readers.scenario import Scenario
 
 
@@ -12,6 +12,14 @@ def stack_of(text):
 def claim_of(stack):
     (budget,) = check(stack).servers
     return budget.claim.steady, budget.claim.scaled, budget.claim.rollout
+
+
+def sweep(stack):
+    return cascade(stack)[1]
+
+
+def timeline(stack):
+    return cascade(stack)[2]
 
 
 def found(stack, rule):

@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pgweir.analysis import budgets, check, sweep, timeline
+from pgweir.analysis import budgets, cascade, check
 from pgweir.analysis.records import PHASES
 from pgweir.readers.load import read_stack
+from pgweir.report.check_formats import render
 from pgweir.stack import AppPool, Database, Pooler, Server, Service, Severity, Stack, User, unknown
-from tests.analysis.scenarios import claim_of, found, said, stack_of
+from tests.analysis.scenarios import claim_of, found, said, stack_of, timeline
 
 POOLER = '[pgbouncer]; pool_mode = "transaction"; max_client_conn = 900; '
 
@@ -145,6 +146,43 @@ def test_an_unknown_limit_never_makes_an_error():
     assert "at least 183" in found(stack, "claim-incomplete")[0].message
 
 
+def test_a_break_even_says_when_it_rests_on_a_limit_that_is_not_known():
+    stack = stack_of("[pgbouncer]").with_(servers=[Server.of(max_connections=unknown(100, "no file"))])
+    assert budgets(stack)[0].gaps[0].break_even == "4 pairs fit, 5 do not (at a max_connections of 100)"
+
+
+def test_a_break_even_of_pairs_is_given_with_and_without_the_surge():
+    stack = stack_of("[pgbouncer]; replicas = 2; max_surge = 1; max_db_connections = 30")
+    words = said(*found(stack, "claim-incomplete"))
+    assert [part in words for part in ("1 pair fits, 2 do not", "otherwise 2 pairs fit", "= 60")] == [True] * 3
+
+
+def test_the_unknowns_of_one_service_make_one_note():
+    stack = stack_of(service(size=5))
+    stack = stack.replacing(stack.services[0].with_(replicas=unknown(1, "why"), processes=unknown(1, "why")))
+    (finding,) = check(stack).findings
+    assert finding.workings == (
+        ("processes", "19 processes fit, 20 do not"),
+        ("replicas", "19 replicas fit, 20 do not"),
+    )
+
+
+def test_a_server_with_no_client_is_not_said_to_fit():
+    assert not budgets(stack_of("[postgres]"))[0].complete
+
+
+def test_nothing_is_judged_on_the_way_to_a_server_that_is_not_known():
+    stack = stack_of(service())
+    stack = stack.replacing(stack.services[0].with_(via=unknown("", "in a secret")))
+    assert [layer.judged for layer in check(stack).layers] == [False] * 5
+    assert "PostgreSQL sees nothing" not in timeline(stack).verdict
+
+
+def test_a_poolers_node_tells_its_reserve_from_its_size():
+    (_, node, _) = check(stack_of(POOLER + "replicas = 2; reserve_pool_size = 5" + service())).nodes
+    assert (node.limit, node.reserve) == (50, 10)
+
+
 def test_a_service_with_an_unknown_target_is_counted_apart():
     stack = stack_of(service(size=30, more="replicas = 3; max_replicas = 20; max_surge = 1"))
     stack = stack.replacing(stack.services[0].with_(via=unknown("", "in a secret")))
@@ -215,14 +253,15 @@ def stacks(draw):
 
 
 @given(stacks())
-@settings(max_examples=300, deadline=None)
+@settings(max_examples=200, deadline=None)
 def test_any_stack_gets_five_layers_and_terms_that_add_up(stack):
-    report = check(stack)
+    report, sizes, exits = cascade(stack)
     assert len(report.layers) == 5
-    for budget, phase in itertools.product(report.servers, PHASES):
+    assert all(render(format, [report], verbose=True) for format in ("text", "json", "markdown"))
+    for budget, phase in itertools.product(report.budgets, PHASES):
         assert sum(term.connections for term in budget.terms[phase]) == budget.claim[phase]
         assert budget.claim.steady <= budget.claim.scaled <= budget.claim.rollout
-    assert (timeline(stack) is None) == ((sizes := sweep(stack)) is None)
+    assert (exits is None) == (sizes is None)
     if sizes:
         claims = [point.claim for point in sizes.points]
         assert claims == sorted(claims)

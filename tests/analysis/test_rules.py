@@ -67,7 +67,7 @@ CASES = [
     ("client-cap-exceeded", "error", POOLER + "max_db_client_connections = ?" + TEN, 9, 10),
     ("client-cap-exceeded", "error", POOLER + "users.app.max_user_client_connections = ?" + TEN, 9, 10),
     ("file-descriptors-exceeded", "error", POOLER + "file_limit = ?", 131, 132),
-    ("file-descriptors-exceeded", "note", POOLER + "max_client_conn = ?", 993, 992),
+    ("file-descriptors-exceeded", "note", POOLER + "max_client_conn = ?", 1025, 1024),
     ("reserve-never-opens", "note", POOLER + "reserve_pool_size = 5" + SERVICE + "pool.max_size = ?", 20, 21),
     ("reserve-never-opens", "note", POOLER + "reserve_pool_size = 5; reserve_pool_timeout = ?", 0, '"1s"'),
     ("reserve-never-opens", "note", POOLER + "reserve_pool_size = 5; max_db_connections = ?", 20, 21),
@@ -81,12 +81,12 @@ CASES = [
         '"340ms"',
     ),
     ("cap-never-binds", "warning", POOLER + "max_db_connections = ?", 21, 20),
-    ("cap-never-binds", "note", POOLER + "default_pool_size = 30; max_user_connections = ?" + TEN, 31, 30),
+    ("cap-never-binds", "note", POOLER + "default_pool_size = 30; max_user_connections = ?" + TEN, 60, 59),
     ("sidecar-pools-nothing", "warning", POOLER + "sidecar = true; default_pool_size = ?" + TEN, 10, 9),
     ("database-not-listed", "error", POOLER + "databases.shop = {}" + TEN + "database = ?", '"Shop"', '"shop"'),
     ("session-pool-starved", "error", "[pgbouncer]" + SERVICE + "pool.max_size = ?", 21, 20),
     ("session-pool-starved", "error", POOLER + "users.app.pool_mode = ?" + BUSY, '"session"', '"transaction"'),
-    ("session-pool-starved", "error", '[pgbouncer]; [[service]]; threads = 50; pool.kind = ?', '"npgsql"', '"none"'),
+    ("session-pool-starved", "error", "[pgbouncer]; [[service]]; threads = 50; pool.kind = ?", '"npgsql"', '"none"'),
     (
         "session-feature-lost",
         "error",
@@ -156,9 +156,18 @@ CASES = [
     ("wait-unbounded", "warning", POOLER + "query_wait_timeout = ?", 0, '"1h"'),
     (
         "abandoned-backends",
-        "warning",
+        "note",
         "[postgres]; client_connection_check_interval = ?; " + POOLER + 'query_timeout = "5s"',
         0,
+        '"1s"',
+    ),
+    (
+        "abandoned-backends",
+        "warning",
+        "[postgres]; statement_timeout = ?"
+        + TEN
+        + 'work.deadline = "1s"; work.on_deadline = "disconnect"; load.rate = 9',
+        '"1001ms"',
         '"1s"',
     ),
     ("setting-unavailable", "error", POOLER + "max_prepared_statements = 9; version = ?", '"1.20"', '"1.21"'),
@@ -174,7 +183,12 @@ CASES = [
 @pytest.mark.parametrize(("rule", "severity", "text", "beyond", "inside"), CASES, ids=[case[0] for case in CASES])
 def test_rule_fires_just_beyond_its_limit(rule, severity, text, beyond, inside):
     (finding,) = found(stack_of(text.replace("?", str(beyond))), rule)
-    assert (finding.severity, finding.file, bool(finding.line), bool(finding.help)) == (severity, "stack.toml", True, True)
+    assert (finding.severity, finding.file, bool(finding.line), bool(finding.help)) == (
+        severity,
+        "stack.toml",
+        True,
+        True,
+    )
     assert found(stack_of(text.replace("?", str(inside))), rule) == []
 
 
@@ -206,6 +220,35 @@ def test_the_advised_size_is_enough_and_one_more_is_not():
     text = SERVICE + 'pool.max_size = ?; replicas = 6; max_replicas = 9; max_surge = "25%"'
     assert "set max_size to 8 (12 x 8 = 96)" in said(*found(stack_of(text.replace("?", "20")), "server-slots-exceeded"))
     assert [check(stack_of(text.replace("?", size))).failed for size in "89"] == [False, True]
+
+
+def named(name, size, replicas):
+    return SERVICE + f'name = "{name}"; pool.max_size = {size}; replicas = {replicas}'
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        (named("a", 30, 3) + named("b", 10, 2), "set max_size of a to 25 (3 x 25 + 20 = 95)"),
+        (
+            named("a", 50, 2) + named("b", 30, 3),
+            "set max_size of a to 25 and max_size of b to 15 (2 x 25 + 3 x 15 = 95)",
+        ),
+        ("".join(named(name, 20, 2) for name in "abcde"), "cut every pool to 48% of its size"),
+        (named("a", 2, 98), "run fewer pools, to take 99 connections off"),
+        ('[[service]]; pool.kind = "django"; replicas = 10; threads = 12', "set threads to 9 (10 x 9 = 90)"),
+        ('[[service]]; pool.kind = "sqlalchemy"; replicas = 10', "set pool_size + max_overflow to 9"),
+    ],
+)
+def test_the_advice_names_settings_that_exist_and_sizes_that_fit(text, advice):
+    assert advice in said(*found(stack_of(text), "server-slots-exceeded"))
+
+
+@pytest.mark.parametrize(("pairs", "warned"), [(3, False), (4, True)])
+def test_advice_to_raise_a_pool_says_when_the_server_has_no_room(pairs, warned):
+    (finding,) = found(stack_of(f"{POOLER}pairs = {pairs}{BUSY}load.rate = 220"), "pool-below-demand")
+    assert "raise default_pool_size to 26" in finding.help
+    assert ("could then reach 104 of 97" in finding.help) is warned
 
 
 OVER = SERVICE + "pool.max_size = 98; "

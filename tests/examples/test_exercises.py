@@ -47,18 +47,16 @@ EXERCISES = {
     "idle-timeout": ("connection_closed", {"pool": {"idle_timeout": 30}}),
     "retry-storm": (
         "refused",
-        {
-            "pooler": {"default_pool_size": 4, "query_wait_timeout": 0.3},
-            "server": {"client_connection_check_interval": 0.1},
-            "work": {"retries": 0},
-        },
+        {"pooler": {"query_wait_timeout": 1}, "server": {"client_connection_check_interval": 0.1}},
     ),
 }
 NAMES = [example.name for example in examples.catalog()]
 
 
 def mended(stack, pooler=None, server=None, pool=None, work=None):
-    services = [one.with_(pool=one.pool.with_(**pool or {}), work=one.work.with_(**work or {})) for one in stack.services]
+    services = [
+        one.with_(pool=one.pool.with_(**pool or {}), work=one.work.with_(**work or {})) for one in stack.services
+    ]
     poolers = [(stack.poolers or [Pooler.of()])[0].with_(**pooler)] if pooler else stack.poolers
     return stack.with_(services=services, poolers=poolers, servers=[stack.servers[0].with_(**server or {})])
 
@@ -75,7 +73,11 @@ def test_example_shows_its_fault(name):
         assert "only the check shows" in stack.description.value
         return
     result = simulate(stack)
-    seen = {*result.summary.failures, *(["refused"] * result.layers[-1].refused), *([] if result.goal_met else ["slow"])}
+    seen = {
+        *result.summary.failures,
+        *(["refused"] * result.layers[-1].refused),
+        *([] if result.goal_met else ["slow"]),
+    }
     assert symptom in seen
     assert result.summary.requests < 150_000
 

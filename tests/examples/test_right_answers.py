@@ -3,17 +3,22 @@
 import pytest
 
 from pgweir import examples
-from pgweir.analysis import check, sweep, timeline
+from pgweir.analysis import check
 from pgweir.readers.load import read_stack
 from pgweir.stack import Server, Severity, unknown
-from tests.analysis.scenarios import claim_of, found, said
+from tests.analysis.scenarios import claim_of, found, said, sweep, timeline
 
 ANSWERS = {
     "fare-service": ((50, 50, 50), 97, "pool-below-demand", ["needs 45 connections", "which has 40"]),
     "fare-service-before": ((30, 150, 150), 97, "server-slots-exceeded", ["15 x 6 = 90", "SUPERUSER attribute"]),
-    "fare-service-six-pods": ((72, 144, 180), 97, "server-slots-exceeded", ["144 connections", "at full scale"]),
+    "fare-service-six-pods": (
+        (72, 144, 180),
+        97,
+        "server-slots-exceeded",
+        ["144 connections", "at full scale", "the load needs 7.5"],
+    ),
     "three-modes": ((10, 10, 10), 97, "transaction-block-refused", ["transaction blocks not allowed"]),
-    "migration-lock": ((6, 6, 6), 97, "session-feature-lost", ["stays on a pooled one", "pg_advisory_xact_lock"]),
+    "migration-lock": ((6, 6, 6), 97, "session-feature-lost", ["stays on a pooled one", "(DISCARD ALL) is not run"]),
     "two-hundred-handlers": ((3, 3, 3), 97, "pool-below-demand", ["1,000/s x 3 ms = 3 busy", "to 6"]),
     "raising-pool-size": ((60, 60, 60), 97, "pool-below-demand", ["22.4 connections"]),
     "wrong-setting-raised": ((20, 20, 20), 97, "cap-never-binds", ["20 per (database, user) pair", "beyond 4 users"]),
@@ -28,12 +33,22 @@ ANSWERS = {
     "prepared-cache": ((12, 12, 12), 97, "prepared-cache-too-small", ["200 of 500"]),
     "five-users": ((100, 100, 100), 97, "server-slots-exceeded", ["5 x 20 = 100", "= 97"]),
     "two-queues": ((2, 2, 2), 97, "pool-below-demand", ["needs 10 connections"]),
-    "pools-per-pair": ((2700, 2700, 2700), 397, "server-slots-exceeded", ["9 x 300 = 2,700", "to 44"]),
+    "pools-per-pair": (
+        (2700, 2700, 2700),
+        397,
+        "server-slots-exceeded",
+        ["9 x 300 = 2,700", "to 44", "800, which does not save it"],
+    ),
     "pooler-rollout": ((450, 450, 525), 497, "server-slots-exceeded", ["525 connections", "during a rollout"]),
     "autoscaling": ((40, 100, 100), 97, "server-slots-exceeded", ["to 19"]),
     "hidden-migration-pool": ((51, 51, 102), 76, "server-slots-exceeded", ["102 connections", "= 42", "= 60"]),
     "workers-per-pod": ((180, 180, 180), 97, "server-slots-exceeded", ["4 processes"]),
-    "file-descriptors": ((1500, 1500, 1500), 1997, "file-descriptors-exceeded", ["16,512", "1,024"]),
+    "file-descriptors": (
+        (1500, 1500, 1500),
+        1997,
+        "file-descriptors-exceeded",
+        ["16,512", "1,024", "about 1,012 clients and servers"],
+    ),
     "idle-timeout": ((20, 20, 20), 97, "idle-timeout-mismatch", ["below 60 s"]),
     "retry-storm": ((20, 20, 20), 381, "abandoned-backends", ["client_connection_check_interval"]),
 }
@@ -95,6 +110,7 @@ def test_two_hundred_sessions_need_two_hundred_servers_and_half_are_refused_firs
     assert figures(stack, "multiplexing")["session_servers"] == 200
     assert "200 clients can connect to pgbouncer, which admits 100" in said(*found(stack, "client-cap-exceeded"))
     assert check(stack).binds.setting == "max_client_conn"
+    assert timeline(stack).exits[0].title == "Client 101 is refused"
 
 
 @pytest.mark.parametrize(
@@ -164,6 +180,18 @@ def test_an_unknown_worker_count_is_not_taken_for_one():
     report = check(with_service(examples.load("workers-per-pod"), processes=unknown(1, "no worker count"), load=None))
     assert not report.servers[0].complete
     assert report.servers[0].gaps[0].break_even == "2 processes fit, 3 do not"
+
+
+def test_counting_the_main_pool_alone_gives_a_false_pass():
+    stack = examples.load("hidden-migration-pool")
+    alone = stack.with_(services=stack.services[:1])
+    assert (claim_of(alone)[2], check(alone).failed) == (42, False)
+
+
+def test_an_idle_timeout_is_not_set_against_the_servers_lifetime_and_a_set_does_not_follow_its_client():
+    stack = with_service(with_pooler(examples.load("idle-timeout"), server_lifetime=30), session_features=("set",))
+    assert "server_lifetime" not in " ".join(map(said, check(stack).findings))
+    assert "passes to other clients" in said(*found(stack, "session-feature-lost"))
 
 
 def test_the_proposed_fix_for_streams_is_over_the_limit():

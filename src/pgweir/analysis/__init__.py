@@ -1,6 +1,6 @@
 """What a stack will do, by arithmetic alone: budgets, queueing formulas and rules."""
 
-from pgweir.analysis.checking import budgets, check, check_all, sweep, timeline
+from pgweir.analysis.checking import budgets, cascade, check, check_all
 from pgweir.analysis.records import Budget, Report, Sweep, Timeline
 
-__all__ = ["Budget", "Report", "Sweep", "Timeline", "budgets", "check", "check_all", "sweep", "timeline"]
+__all__ = ["Budget", "Report", "Sweep", "Timeline", "budgets", "cascade", "check", "check_all"]

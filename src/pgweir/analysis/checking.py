@@ -7,7 +7,7 @@ from msgspec import structs
 from pgweir.analysis.layers import LAYERS, Account
 from pgweir.analysis.nodes import first_limit, nodes_of
 from pgweir.analysis.overload import timeline_of
-from pgweir.analysis.records import Budget, Layer, LayerId, Report, Sweep, Timeline
+from pgweir.analysis.records import Binding, Budget, Layer, LayerId, Report, Sweep, Timeline
 from pgweir.analysis.rules import RULES
 from pgweir.analysis.rules.registry import RANK
 from pgweir.analysis.sizes import sweep_of
@@ -22,14 +22,8 @@ def check(stack: Stack, service: str = "") -> Report:
 
 
 def check_all(stacks: Sequence[Stack], service: str = "") -> list[Report]:
-    """A report for each alternative. A suppression is stale only if none of them needs it."""
-    reports = [_report(Survey(stack), service) for stack in stacks]
-    suppressed = [entry.finding for report in reports for entry in report.suppressed]
-    for index, (stack, report) in enumerate(zip(stacks, reports, strict=True)):
-        kept, more = suppress(stale(stack.ignores, suppressed), stack.ignores)
-        findings = _in_order(report.findings + kept)
-        reports[index] = structs.replace(report, findings=findings, suppressed=report.suppressed + more)
-    return reports
+    """A report for each alternative."""
+    return _reports([Survey(stack) for stack in stacks], service)
 
 
 def budgets(stack: Stack) -> list[Budget]:
@@ -37,25 +31,30 @@ def budgets(stack: Stack) -> list[Budget]:
     return list(Survey(stack).budgets.values())
 
 
-def sweep(stack: Stack, service: str = "") -> Sweep | None:
-    """What the size of the pool that `service` uses moves; by default, of the one that is pressed hardest."""
+def cascade(stack: Stack, service: str = "") -> tuple[Report, Sweep | None, Timeline | None]:
+    """A check and, for the route that it follows, what the pool's size moves and what overload looks like."""
     survey = Survey(stack)
-    route = _focus(survey, service)
-    return sweep_of(survey, route) if route else None
+    (report,) = _reports([survey], service)
+    route = _focus(survey, service)[0]
+    return (report, sweep_of(survey, route), timeline_of(survey, route)) if route else (report, None, None)
 
 
-def timeline(stack: Stack, service: str = "") -> Timeline | None:
-    """What happens to a request of `service` that finds no free connection."""
-    survey = Survey(stack)
-    route = _focus(survey, service)
-    return timeline_of(survey, route) if route else None
+def _reports(surveys: Sequence[Survey], service: str) -> list[Report]:
+    """A suppression is stale only if no alternative needs it."""
+    reports = [_report(survey, service) for survey in surveys]
+    suppressed = [entry.finding for report in reports for entry in report.suppressed]
+    for index, (survey, report) in enumerate(zip(surveys, reports, strict=True)):
+        kept, more = suppress(stale(survey.stack.ignores, suppressed), survey.stack.ignores)
+        findings = _in_order(report.findings + kept)
+        reports[index] = structs.replace(report, findings=findings, suppressed=report.suppressed + more)
+    return reports
 
 
-def _focus(survey: Survey, service: str) -> Route | None:
-    if service in survey.routes:
-        return survey.routes[service]
-    first = first_limit(survey)
-    return first[1] if first else next(iter(survey.all_routes), None)
+def _focus(survey: Survey, service: str) -> tuple[Route | None, Binding | None]:
+    """The route of `service`, or else the one that is pressed hardest, and the limit that binds first on it."""
+    chosen = survey.routes.get(service)
+    binding, route = first_limit(survey, service if chosen else "") or (None, None)
+    return chosen or route or next(iter(survey.all_routes), None), binding
 
 
 def _in_order(findings: Sequence[Finding]) -> list[Finding]:
@@ -65,19 +64,18 @@ def _in_order(findings: Sequence[Finding]) -> list[Finding]:
 
 def _report(survey: Survey, service: str) -> Report:
     stack = survey.stack
-    service = service if service in survey.routes else ""
     found = [*stack.findings, *(found for rule in RULES.values() for found in rule.findings(survey))]
     findings, suppressed = suppress(_in_order(found), stack.ignores)
-    first = first_limit(survey, service)
+    route, binding = _focus(survey, service)
     return Report(
         title=stack.title.value if stack.title else "",
         environment=stack.name,
         servers=list(survey.budgets.values()),
         findings=findings,
-        layers=list(_layers(survey, findings, first[1] if first else _focus(survey, service), bool(service))),
+        layers=list(_layers(survey, findings, route, service in survey.routes)),
         nodes=nodes_of(survey),
-        binds=first[0] if first else None,
-        unplaced=survey.unplaced_terms,
+        binds=binding,
+        unplaced=survey.unplaced_budget,
         suppressed=suppressed,
         notes=list(stack.notes),
     )
@@ -86,8 +84,10 @@ def _report(survey: Survey, service: str) -> Report:
 def _layers(survey: Survey, findings: Sequence[Finding], focus: Route | None, chosen: bool) -> Iterator[Layer]:
     faults: dict[LayerId, list[Finding]] = {id: [] for id in LAYERS}
     for found in findings:
-        if found.severity is not Severity.NOTE and not (chosen and focus and found.subject not in ("", *focus.names)):
-            faults[RULES[found.rule].layer if found.rule in RULES else "stack"].append(found)
+        layer = RULES[found.rule].layer if found.rule in RULES else None
+        elsewhere = chosen and focus and found.subject not in ("", *focus.names)
+        if layer and found.severity is not Severity.NOTE and not elsewhere:
+            faults[layer].append(found)
     for id, (title, write) in LAYERS.items():
         own, account = faults[id], Account()
         routes = [focus, *([] if chosen else survey.all_routes)] if focus else []
@@ -97,6 +97,7 @@ def _layers(survey: Survey, findings: Sequence[Finding], focus: Route | None, ch
             id=id,
             title=title,
             status="ok" if not own else "error" if own[0].severity is Severity.ERROR else "warning",
+            judged=bool(route) and account.judged,
             verdict=verdict,
             workings=tuple(account.workings),
             figures=account.figures,

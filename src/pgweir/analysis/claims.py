@@ -1,14 +1,14 @@
 """The most server connections that some of a pooler's pools can hold at once, as terms that add up to it."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import pairwise
 
 from pgweir.analysis.clients import place
 from pgweir.analysis.pools import Fleet, Limit, Pool, shared_caps
 from pgweir.analysis.records import Phase, Term
-from pgweir.analysis.words import number, plural
-from pgweir.stack import UNLIMITED, Server
+from pgweir.analysis.words import at_least, number, plural
+from pgweir.stack import Server
 
 
 def total(terms: Iterable[Term]) -> int:
@@ -30,7 +30,7 @@ def pooled_terms(pools: Iterable[Pool], phase: Phase, server: Server | None = No
         for cap in binding_caps(ceilings, fleet.copies.count[phase]):
             terms.append(_cap_term(cap, sum(ceilings.pop(pool, 0) for pool in cap.pools), phase))
         terms.extend(_pool_term(pool, phase) for pool in ceilings)
-        if server and fleet.pooler.kind.value == "pgweir":
+        if server and fleet.pooler.kind.value == "pgweir" and fleet.pooler.server_budget.value:
             terms = _kept_to_slots(terms, fleet, server, phase)
         yield from terms
 
@@ -82,19 +82,15 @@ def _instances(fleet: Fleet, phase: Phase) -> list[str]:
     return [] if fleet.copies.count[phase] == 1 and fleet.copies.known else [fleet.copies.workings(phase)]
 
 
-def _product(factors: Sequence[str], result: int, known: bool) -> str:
-    if len(factors) == 1 and factors[0].startswith("("):
-        factors = [factors[0][1:-1]]
-    return f"{' x '.join(factors)} = {'' if known else 'at least '}{number(min(result, UNLIMITED))}"
-
-
 def _pool_term(pool: Pool, phase: Phase) -> Term:
     limit, allowed, ceiling = pool.limit, pool.allows(phase), pool.ceiling(phase)
-    factors = [*_instances(pool.fleet, phase), limit.workings]
-    if pool.count > 1 or not pool.counted:
-        factors.insert(0, plural(pool.count, "pair") + ("" if pool.counted else " (not known)"))
+    factors = _instances(pool.fleet, phase)
+    if not pool.counted:
+        factors.insert(0, f"{number(pool.count)}+ pairs (not known)")
+    elif pool.count > 1:
+        factors.insert(0, plural(pool.count, "pair"))
     known = pool.counted and ((limit.known and pool.fleet.copies.known) or ceiling < allowed)
-    workings = _product(factors, allowed, known)
+    workings = f"{limit.times(factors)} = {at_least(known)}{number(allowed)}"
     if ceiling < allowed:
         clients = pool.arriving(phase)
         reason = "min_pool_size holds" if ceiling > clients else "its clients can use only"
@@ -114,7 +110,7 @@ def _pool_term(pool: Pool, phase: Phase) -> Term:
 def _cap_term(cap: Limit, wanted: int, phase: Phase) -> Term:
     instances = cap.fleet.copies.count[phase]
     known = cap.known and cap.fleet.copies.known
-    held = _product([*_instances(cap.fleet, phase), cap.workings], cap.most * instances, known)
+    held = f"{cap.times(_instances(cap.fleet, phase))} = {at_least(known)}{number(cap.most * instances)}"
     return Term(
         label=cap.label,
         subject=cap.fleet.pooler.name,
@@ -132,7 +128,7 @@ def _kept_to_slots(terms: list[Term], fleet: Fleet, server: Server, phase: Phase
     instances, wanted = fleet.copies.count[phase], total(terms)
     if wanted <= server.usable * instances:
         return terms
-    held = _product([*_instances(fleet, phase), "the usable slots"], server.usable * instances, True)
+    held = " x ".join([*_instances(fleet, phase), f"the usable slots = {number(server.usable * instances)}"])
     term = Term(
         label=fleet.pooler.name,
         subject=fleet.pooler.name,

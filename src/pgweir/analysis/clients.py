@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from pgweir.analysis.records import ByPhase, Phase, Term, by_phase
-from pgweir.analysis.words import cited, number, plural
+from pgweir.analysis.words import at_least, cited, factor, number, plural
 from pgweir.stack import UNLIMITED, Basis, Component, Origin, Service, Value, unknown
 from pgweir.stack.replicas import Replicated
 
@@ -42,9 +42,8 @@ class Copies(Struct, frozen=True):
 
     def workings(self, phase: Phase) -> str:
         replicas = self.part.replicas if phase == "steady" else self.ceiling
-        text = plural(replicas.value, "replica")
-        if replicas.origin.basis is not Basis.ASSUMED or replicas.origin.note:
-            text = cited(text, replicas)
+        implied = replicas.origin.basis is Basis.ASSUMED and not replicas.origin.note
+        text = plural(replicas.value, "replica") if implied else factor(replicas, "replica")
         surge = self.count[phase] - replicas.value
         return f"({text} + {cited(f'{surge} surge', self.part.max_surge)})" if surge else text
 
@@ -93,12 +92,24 @@ class Client(Struct, frozen=True):
         return pool.max_idle.value > 0 and pool.max_lifetime.value > 0
 
     @property
+    def threads(self) -> Value[int] | None:
+        """Its threads, if they bound its connections before its pool does."""
+        return self.service.threads if self.each.known and self.each.value < self.service.pool.max_size.value else None
+
+    @property
     def setting(self) -> str:
-        return self.service.pool.spelling("max_size")
+        """What to change for fewer connections, as the user spells it."""
+        pool = self.service.pool
+        if self.threads and pool.max_size.value >= UNLIMITED:
+            return self.threads.origin.key or "threads"
+        if pool.kind.value == "sqlalchemy" and pool.max_size.origin.key != "max_size":
+            return pool.traits.spellings["max_size"]  # A sum, of which its origin names only one part.
+        return pool.spelling("max_size")
 
     @property
     def origin(self) -> Origin:
-        return place(self.service.pool.max_size, self.service.pool, self.service)
+        pool = self.service.pool
+        return place((pool.max_size.value >= UNLIMITED and self.threads) or pool.max_size, pool, self.service)
 
     @property
     def always_open(self) -> int:
@@ -119,10 +130,10 @@ class Client(Struct, frozen=True):
             return f"no ceiling, so as many as its users ask for = {number(self.callers)}"
         factors, processes = [self.copies.workings(phase)], self.service.processes
         if processes.value > 1 or not processes.known:
-            factors.append(cited(plural(processes.value, "process"), processes))
-        threads = self.each.known and self.each.value < self.service.pool.max_size.value
-        factors.append(cited(f"{number(self.each.value)} {'for its threads' if threads else 'per pool'}", self.each))
-        return f"{' x '.join(factors)} = {'' if self.known else 'at least '}{number(self.opens[phase])}"
+            factors.append(factor(processes, "process"))
+        each = number(self.each.value) + ("" if self.each.known else "+")
+        factors.append(cited(f"{each} {'for its threads' if self.threads else 'per pool'}", self.each))
+        return f"{' x '.join(factors)} = {at_least(self.known)}{number(self.opens[phase])}"
 
     def term(self, phase: Phase) -> Term:
         return Term(

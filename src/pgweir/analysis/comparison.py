@@ -3,11 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from msgspec import structs
+
 from pgweir.analysis.records import Budget, Change, Comparison, Report
 from pgweir.stack import Finding
 
 
 def compare(base: str, before: Sequence[Report], after: Sequence[Report], unreadable: str = "") -> Comparison:
+    if len(before) == 1 and after and before[0].environment not in (report.environment for report in after):
+        before = [structs.replace(before[0], environment=after[0].environment)]  # A lone one may have had no name.
     old, new = _budgets(before), _budgets(after)
     changes = [_change(*key, old.get(key), new.get(key)) for key in new | old]
     return Comparison(
@@ -20,7 +24,7 @@ def compare(base: str, before: Sequence[Report], after: Sequence[Report], unread
 
 
 def _budgets(reports: Sequence[Report]) -> dict[tuple[str, str], Budget]:
-    return {(report.environment, budget.name): budget for report in reports for budget in report.servers}
+    return {(report.environment, budget.name): budget for report in reports for budget in report.budgets}
 
 
 def _change(environment: str, name: str, old: Budget | None, new: Budget | None) -> Change:
@@ -28,7 +32,7 @@ def _change(environment: str, name: str, old: Budget | None, new: Budget | None)
     return Change(
         environment=environment,
         name=name,
-        usable=(old.usable if old else None, new.usable if new else None),
+        usable=(old.known_usable if old else None, new.known_usable if new else None),
         claim=(old.claim if old else None, new.claim if new else None),
         terms=[(label, was[label], now[label]) for label in now | was if was[label] != now[label]],
     )
@@ -45,7 +49,7 @@ def _only_in(these: Sequence[Report], those: Sequence[Report]) -> list[Finding]:
     """Lines and figures move, so a finding is known by its rule, its severity and what it is about."""
 
     def key(report: Report, found: Finding) -> tuple[str, ...]:
-        return report.environment, found.rule, found.severity, found.subject
+        return report.environment, found.rule, found.severity, found.subject or found.message
 
     known = {key(report, found) for report in those for found in report.findings}
     fresh = (found for report in these for found in report.findings if key(report, found) not in known)

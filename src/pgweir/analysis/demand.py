@@ -11,9 +11,8 @@ from msgspec import Struct, structs
 from pgweir.analysis.clients import Client
 from pgweir.analysis.pools import Limit, Pool
 from pgweir.analysis.queueing import Queue, little, size_for
-from pgweir.analysis.words import duration, number, plural
+from pgweir.analysis.words import cited, duration, number, plural
 from pgweir.stack import NEVER, Origin, Service, Value, Work
-from pgweir.stack.workload import Z99
 
 WAITING_GOAL: Final = "99% of callers wait no longer than a connection is held"
 
@@ -49,6 +48,11 @@ class Station(Struct, frozen=True, kw_only=True, dict=True):
     @property
     def utilisation(self) -> float:
         return self.queue.load / self.queue.servers
+
+    @property
+    def size_workings(self) -> str:
+        size = cited(f"{self.setting} {number(self.queue.servers)}", self.size)
+        return f"{size} carries {number(self.capacity)}/s" + (" in all" if self.copies > 1 else "")
 
     @property
     def closed(self) -> bool:
@@ -88,9 +92,7 @@ def mostly_idle(work: Work) -> bool:
 def variability(work: Work) -> float:
     """The variance of `query_time` over the square of its mean."""
     if work.query_p99:
-        # p99 / mean = exp(Z99 * sigma - sigma^2 / 2), of which the smaller root is the usual shape.
-        sigma = Z99 - math.sqrt(max(0.0, Z99**2 - 2 * math.log(work.query_p99.value / work.query_time.value)))
-        return math.expm1(sigma**2)
+        return math.expm1(work.log_sigma**2)
     return 0.0 if work.distribution.value == "constant" else 1.0
 
 
@@ -112,7 +114,7 @@ def application_station(client: Client, *, scaled: bool = False) -> Station | No
     return Station(
         node=service.name,
         label=service.name,
-        setting=client.setting,
+        setting="threads" if client.threads else client.setting,
         size=service.per_process,
         origin=client.origin,
         copies=pools,

@@ -1,6 +1,7 @@
 """The picture of the stack: how full each service, pooler and server is, and which limit is reached first."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from msgspec import structs
 
@@ -8,11 +9,11 @@ from pgweir.analysis.budget import terms_of
 from pgweir.analysis.claims import total
 from pgweir.analysis.clients import Client, Copies, place
 from pgweir.analysis.demand import Station, peak_load, server_time
-from pgweir.analysis.pools import client_caps
+from pgweir.analysis.pools import Pool
 from pgweir.analysis.records import Binding, ByPhase, Node, by_phase
 from pgweir.analysis.survey import Route, Survey
 from pgweir.analysis.words import number, percent, plural
-from pgweir.stack import UNLIMITED, Origin, Pooler, Server
+from pgweir.stack import UNLIMITED, Component, Origin, Pooler, Server, Value
 
 
 def nodes_of(survey: Survey) -> list[Node]:
@@ -21,6 +22,11 @@ def nodes_of(survey: Survey) -> list[Node]:
         *(_pooler(survey, pooler) for pooler in survey.stack.poolers),
         *(_server(survey, server) for server in survey.stack.servers),
     ]
+
+
+def _settings(part: Component, prefix: str = "") -> dict[str, Value[Any]]:
+    """What was given, but for SQL, which is free text and so could hold a secret."""
+    return {prefix + name: value for name, value in part.given.items() if not name.endswith("_query")}
 
 
 def _loaded(node: Node, demand: float | None, stations: Sequence[Station]) -> Node:
@@ -43,6 +49,7 @@ def _loaded(node: Node, demand: float | None, stations: Sequence[Station]) -> No
 def _service(survey: Survey, client: Client) -> Node:
     target, station = survey.stack.target_of(client.service), survey.application_stations.get(client.name)
     pool = client.service.pool
+    usual = ("max_size", "min_size", "acquire_timeout", "idle_timeout", "max_lifetime") if pool.kind.known else ()
     node = Node(
         name=client.name,
         kind="service",
@@ -52,6 +59,7 @@ def _service(survey: Survey, client: Client) -> Node:
         limit=client.opens.steady if client.known else None,
         always_open=client.always_open,
         summary=f"opens {'up to' if client.known else 'at least'} {number(client.opens.steady)}",
+        settings=_settings(client.service) | {f"pool.{name}": getattr(pool, name) for name in (*usual, *pool.given)},
     )
     return _loaded(node, station.demand if station else None, [station] if station else [])
 
@@ -62,6 +70,10 @@ def _pooler(survey: Survey, pooler: Pooler) -> Node:
     replicas = by_phase(lambda phase: sum(copies.count[phase] for copies in fleets))
     terms = terms_of((), [structs.replace(pool, clients=()) for pool in pools], "steady")
     known = all(term.known for term in terms)
+    settings = _settings(pooler)
+    for table, parts in (("databases", pooler.databases), ("users", pooler.users)):
+        for part in parts:
+            settings |= _settings(part, f"{table}.{part.name}.")
     arriving = sum(pool.arriving("steady") for pool in pools)
     node = Node(
         name=pooler.name,
@@ -70,10 +82,12 @@ def _pooler(survey: Survey, pooler: Pooler) -> Node:
         targets=list(dict.fromkeys(pool.server.name for pool in pools if pool.server)),
         replicas=replicas,
         limit=total(terms) if known else None,
+        reserve=total(terms) - total(terms_of((), [_without_reserve(pool) for pool in pools], "steady")),
         always_open=sum(pool.floor("steady") for pool in pools),
         clients=arriving if all(pool.clients_known for pool in pools) else None,
         client_limit=pooler.max_client_conn.value * replicas.steady,
         summary=f"opens {'up to' if known else 'at least'} {number(total(terms))}",
+        settings=settings,
     )
     working = [client for pool in pools for client in pool.clients if not (pool.session and client.keeps_connections)]
     pinned = sum(client.opens.steady for pool in pools for client in pool.clients) - sum(
@@ -82,6 +96,10 @@ def _pooler(survey: Survey, pooler: Pooler) -> Node:
     demand = peak_load(working, lambda client: server_time(client, survey.pool_of[client.name]))
     stations = [station for pool in pools if (station := survey.pooler_stations.get(pool.limit))]
     return _loaded(node, (demand or 0) + pinned if pinned else demand, stations)
+
+
+def _without_reserve(pool: Pool) -> Pool:
+    return structs.replace(pool, clients=(), rules=structs.replace(pool.rules, reserve_pool_size=Value(0)))
 
 
 def _server(survey: Survey, server: Server) -> Node:
@@ -96,6 +114,7 @@ def _server(survey: Survey, server: Server) -> Node:
         always_open=budget.always_open,
         clients=budget.claim.steady if budget.complete else None,
         summary=f"admits {number(budget.usable)}" + ("" if budget.limit_known else " by default"),
+        settings=_settings(server),
     )
     return _loaded(node, budget.likely_busy, [])
 
@@ -127,12 +146,13 @@ def _limits(survey: Survey) -> Iterator[tuple[float, Binding, Sequence[Route]]]:
         budget, pools = survey.budgets[server.name], survey.pools_on[server.name]
         if not budget.fits:
             message = f"{plural(budget.claim.rollout, 'connection')} can ask for {plural(budget.usable, 'slot')}"
+            message += "" if budget.limit_known else ", if it is left at its default"
             binding = _binding(server.name, "max_connections", message, place(server.max_connections, server))
             through = routes(survey.reaching(server)) or [Route(None, pool, server) for pool in pools[:1]]
             if through:
                 yield budget.claim.rollout / max(1, budget.usable), binding, through
-    for fleet, pools in survey.fleets.items():
-        for cap in client_caps(fleet, pools):
+    for fleet, caps in survey.client_caps.items():
+        for cap in caps:
             if (arriving := cap.arriving("rollout")) > (admits := cap.admits("rollout")):
                 message = f"{plural(arriving, 'client')} can connect, and it admits {number(admits)}"
                 binding = _binding(fleet.pooler.name, cap.setting, message, place(cap.value, fleet.pooler))
@@ -157,8 +177,17 @@ def _limits(survey: Survey) -> Iterator[tuple[float, Binding, Sequence[Route]]]:
             station = survey.application_stations.get(name)
             message = carrying(station) if station else f"callers queue beyond {number(client.each.value)} per process"
             pressure = station.utilisation if station else 0
-            yield pressure, _binding(name, client.setting, message, client.origin), [survey.routes[name]]
+            yield (
+                pressure,
+                _binding(name, "threads" if client.threads else client.setting, message, client.origin),
+                [survey.routes[name]],
+            )
 
 
 def _binding(node: str, setting: str, detail: str, origin: Origin) -> Binding:
-    return Binding(node=node, setting=setting, message=f"{setting} of {node} binds first: {detail}.", origin=origin)
+    return Binding(
+        node=node,
+        setting=setting,
+        message=f"The limit that binds first is {setting} of {node}: {detail}.",
+        origin=origin,
+    )

@@ -6,10 +6,10 @@ from typing import Final
 
 from msgspec import Struct
 
-from pgweir.analysis.clients import Client, Copies, certain, place
+from pgweir.analysis.clients import Client, Copies, place
 from pgweir.analysis.records import Phase
 from pgweir.analysis.words import cited, number
-from pgweir.stack import UNLIMITED, Database, Origin, Pooler, PoolRules, Server, Service, Stack, Value, errors
+from pgweir.stack import UNLIMITED, Database, Origin, Pooler, PoolRules, Server, Stack, Value, errors
 
 ANY: Final = "*"
 """Stands for a database or a user that the files do not name."""
@@ -137,7 +137,11 @@ class Limit(Struct, frozen=True, eq=False):
     @property
     def workings(self) -> str:
         text = cited(f"{self.setting} {number(self.value.value)}", self.value)
-        return f"({text} + {cited(f'reserve {number(self.reserve.value)}', self.reserve)})" if self.reserve else text
+        return f"{text} + {cited(f'reserve {number(self.reserve.value)}', self.reserve)}" if self.reserve else text
+
+    def times(self, factors: Sequence[str]) -> str:
+        """The workings, multiplied by these."""
+        return " x ".join([*factors, f"({self.workings})" if factors and self.reserve else self.workings])
 
 
 class ClientCap(Struct, frozen=True):
@@ -164,7 +168,7 @@ def client_caps(fleet: Fleet, pools: Iterable[Pool]) -> list[ClientCap]:
         for client in pool.clients:
             caps[""].clients.append(client)
             # Unlike the limits on servers, that on a user's clients follows the login.
-            rules, login = rules_of(pooler, client.service) or pool.rules, client.service.user.value
+            rules, login = pooler.rules_of(client.service) or pool.rules, client.service.user.value
             for setting, error, scope in (
                 ("max_db_client_connections", errors.MAX_DB_CLIENT_CONNECTIONS, f" for database {rules.database}"),
                 ("max_user_client_connections", errors.MAX_USER_CLIENT_CONNECTIONS, f" as user {login}"),
@@ -209,20 +213,12 @@ def mode_overrides(pooler: Pooler) -> dict[str, str]:
     return databases | {f"user {one.name}": one.pool_mode.value for one in pooler.users if one.pool_mode}
 
 
-def rules_of(pooler: Pooler, service: Service) -> PoolRules | None:
-    """What applies to a service; None if the pooler has no entry for its database."""
-    rules = pooler.rules_for(service.database.value, service.user.value)
-    if rules is None and not certain(service.database):
-        return pooler.rules_for(pooler.databases[0].name, service.user.value)
-    return rules
-
-
 def pools_of(stack: Stack, fleet: Fleet, pairs: int | None = None) -> list[Pool]:
     """The pools in use. `pairs` stands in for the pooler's own setting."""
     pooler = fleet.pooler
     used: dict[tuple[str, str], tuple[PoolRules, list[Client]]] = {}
     for client in fleet.clients:
-        if rules := rules_of(pooler, client.service):
+        if rules := pooler.rules_of(client.service):
             used.setdefault((rules.database, rules.user), (rules, []))[1].append(client)
     counted = pairs is not None or (pooler.pairs is not None and pooler.pairs.known)
     pools = [

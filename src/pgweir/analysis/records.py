@@ -1,11 +1,11 @@
 """What a check reports. Every rendering, and the explorer's page, reads these records and does no arithmetic."""
 
 from collections.abc import Callable
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 from msgspec import Struct
 
-from pgweir.stack import Finding, Note, Origin, Severity
+from pgweir.stack import Finding, Note, Origin, Severity, Value
 
 type Phase = Literal["steady", "scaled", "rollout"]
 type LayerId = Literal["modes", "sizing", "multiplexing", "prepared", "stack"]
@@ -56,9 +56,11 @@ class Gap(Struct, frozen=True, kw_only=True):
     what: str
     break_even: str
     """Such as "4 pairs fit, 5 do not"."""
+    key: str
     add: str
-    """The line of a scenario that closes the gap, and the table that it goes in."""
+    """The line of a scenario that closes the gap, by setting `key`, and the table that it goes in."""
     origin: Origin
+    workings: Workings = ()
     likely_over: bool = False
     """What the files do give suggests a value beyond the break-even."""
 
@@ -85,6 +87,10 @@ class Budget(Struct, frozen=True, kw_only=True):
     environment: str = ""
 
     @property
+    def known_usable(self) -> int | None:
+        return self.usable if self.limit_known else None
+
+    @property
     def fits(self) -> bool:
         return self.claim.rollout <= self.usable
 
@@ -100,6 +106,8 @@ class Node(Struct, frozen=True, kw_only=True):
     replicas: ByPhase[int]
     limit: int | None
     """Connections that it can open (for a server, admit); None if unlimited or unknown."""
+    reserve: int = 0
+    """The part of a pooler's `limit` that opens only when a client has waited."""
     always_open: int = 0
     """Connections that are held with no load at all."""
     clients: int | None = None
@@ -115,6 +123,8 @@ class Node(Struct, frozen=True, kw_only=True):
     wait_p99_ms: float | None = None
     """None if there is no load, or if the queue grows until something times out."""
     summary: str
+    settings: dict[str, Value[Any]]
+    """What the files say about it, by scenario key, and the defaults of a service's pool."""
 
 
 class Binding(Struct, frozen=True, kw_only=True):
@@ -140,6 +150,8 @@ class Layer(Struct, frozen=True, kw_only=True):
     title: str
     status: Literal["ok", "warning", "error"]
     """The worst of the findings that belong to it."""
+    judged: bool
+    """False if the files say too little for "ok" to mean anything."""
     verdict: str
     workings: Workings
     figures: list[Figure]
@@ -161,10 +173,14 @@ class Report(Struct, frozen=True, kw_only=True):
     layers: list[Layer]
     nodes: list[Node]
     binds: Binding | None
-    unplaced: ByPhase[list[Term]]
-    """What can be opened towards a server that the files do not name."""
+    unplaced: Budget | None
+    """What can be opened towards servers that the files do not name, as if they were one."""
     suppressed: list[Suppressed] = []
     notes: list[Note] = []
+
+    @property
+    def budgets(self) -> list[Budget]:
+        return [*self.servers, self.unplaced] if self.unplaced else self.servers
 
     @property
     def failed(self) -> bool:
@@ -201,7 +217,7 @@ class Sweep(Struct, frozen=True, kw_only=True):
 class Exit(Struct, frozen=True, kw_only=True):
     """Something that may happen to a request that finds no free connection."""
 
-    id: Literal["acquire", "deadline", "notice", "reserve", "timeout", "refused"]
+    id: Literal["acquire", "deadline", "notice", "reserve", "timeout", "client_cap", "refused"]
     title: str
     node: str
     at_s: float | None
@@ -209,7 +225,7 @@ class Exit(Struct, frozen=True, kw_only=True):
     reached: bool
     """False if it is off, or if something else ends the wait first."""
     application: str
-    """What the application sees, in the real error's words."""
+    """What the application sees, in the real error's words; or why this never happens."""
     database: str
 
 
@@ -221,7 +237,7 @@ class Timeline(Struct, frozen=True, kw_only=True):
 
 
 class Change(Struct, frozen=True, kw_only=True):
-    """One server's budget at another revision, and now. None where it does not exist."""
+    """One server's budget at another revision, and now. None where it does not exist, or is not known."""
 
     environment: str
     name: str

@@ -3,15 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Final
 
 from msgspec import Struct
 
-from pgweir.analysis.budget import budget_of, terms_of
+from pgweir.analysis.budget import budget_of
 from pgweir.analysis.clients import Client
 from pgweir.analysis.demand import Station, application_station, peak_load, pooler_station
-from pgweir.analysis.pools import Fleet, Limit, Pool, fleets_of, pools_of, shared_caps
-from pgweir.analysis.records import Budget, ByPhase, Term, by_phase
-from pgweir.stack import Pooler, Server, Stack
+from pgweir.analysis.pools import ClientCap, Fleet, Limit, Pool, client_caps, fleets_of, pools_of, shared_caps
+from pgweir.analysis.records import Budget
+from pgweir.stack import Pooler, Server, Stack, unknown
+
+_NO_SERVER: Final = Server.of("unknown server", max_connections=unknown(Server().max_connections.value, ""))
 
 
 class Route(Struct, frozen=True):
@@ -20,6 +23,11 @@ class Route(Struct, frozen=True):
     client: Client | None
     pool: Pool | None
     server: Server | None
+
+    @property
+    def lost(self) -> bool:
+        """Whether it is not even known if there is a pooler on the way."""
+        return not (self.pool or self.server)
 
     @property
     def names(self) -> list[str]:
@@ -80,8 +88,10 @@ class Survey:
         }
 
     @cached_property
-    def unplaced_terms(self) -> ByPhase[list[Term]]:
-        return by_phase(lambda phase: terms_of(self.unplaced, self.pools_on[None], phase))
+    def unplaced_budget(self) -> Budget | None:
+        if not (self.unplaced or self.pools_on[None]):
+            return None
+        return budget_of(self.stack, _NO_SERVER, self.unplaced, self.pools_on[None], True)
 
     @cached_property
     def cores_needed(self) -> dict[str, float]:
@@ -100,6 +110,10 @@ class Survey:
         return [pool.limit for pool in self.pools] + [cap for cap in shared_caps(self.pools) if len(cap.pools) > 1]
 
     @cached_property
+    def client_caps(self) -> dict[Fleet, list[ClientCap]]:
+        return {fleet: client_caps(fleet, pools) for fleet, pools in self.fleets.items()}
+
+    @cached_property
     def application_stations(self) -> dict[str, Station]:
         return {name: station for name, client in self.clients.items() if (station := application_station(client))}
 
@@ -110,8 +124,3 @@ class Survey:
     @property
     def stations(self) -> list[Station]:
         return [*self.application_stations.values(), *self.pooler_stations.values()]
-
-    def station_of(self, route: Route) -> Station | None:
-        """The queue for server connections: the pooler's, or else the application's own."""
-        pooled = self.pooler_stations.get(route.pool.limit) if route.pool else None
-        return pooled or (self.application_stations.get(route.client.name) if route.client else None)

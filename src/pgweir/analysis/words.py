@@ -29,7 +29,16 @@ def percent(share: float) -> str:
 
 
 def plural(count: float, noun: str) -> str:
-    return f"{number(count)} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+    return f"{number(count)} {noun if count == 1 else _several(noun)}"
+
+
+def _several(noun: str) -> str:
+    return noun + ("es" if noun.endswith("s") else "s")
+
+
+def at_least(known: bool) -> str:
+    """What goes before a figure that may be only a lower bound."""
+    return "" if known else "at least "
 
 
 def listed(names: Iterable[str], most: int = 4) -> str:
@@ -38,6 +47,13 @@ def listed(names: Iterable[str], most: int = 4) -> str:
     if len(words) > most:
         words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
     return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+
+
+def factor(count: Value[int], noun: str) -> str:
+    """A count with its origin. One that is not known is written as the lower bound that it is."""
+    if count.known:
+        return cited(plural(count.value, noun), count)
+    return cited(f"{number(count.value)}+ {_several(noun)}", count)
 
 
 def cited(text: str, value: Value[Any]) -> str:

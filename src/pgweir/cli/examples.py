@@ -27,7 +27,9 @@ def examples(name: str | None, folder: Path, output: str) -> None:
         fields = ("name", "title", "description", "layer")
         show_json({"examples": [{field: getattr(example, field) for field in fields} for example in catalog()]})
     else:
-        show(blocks(*(_listing(title, layer) for layer, (title, _) in LAYERS.items()), "Copy one: pgweir examples NAME"))
+        show(
+            blocks(*(_listing(title, layer) for layer, (title, _) in LAYERS.items()), "Copy one: pgweir examples NAME")
+        )
 
 
 def _listing(title: str, layer: str) -> str:

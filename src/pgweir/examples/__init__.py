@@ -46,7 +46,9 @@ def catalog() -> list[Example]:
 def files(name: str) -> list[Path]:
     """An example's scenario, and then its companions: the files whose names extend its own."""
     if name not in _LAYER_OF:
-        raise InputError(f"there is no example called {name}{nearest(name, _LAYER_OF) or '; pgweir examples lists them'}")
+        raise InputError(
+            f"there is no example called {name}{nearest(name, _LAYER_OF) or '; pgweir examples lists them'}"
+        )
     return [_FOLDER / f"{name}.toml", *sorted(_FOLDER.glob(f"{name}-*"))]
 
 

@@ -1,15 +1,15 @@
 """A check for a terminal: each budget, the cascade through the five layers, and then the findings."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Final
+from typing import Any, Final
 
 import click
 
 from pgweir.analysis.budget import claim_workings
-from pgweir.analysis.records import PHASES, Budget, ByPhase, Change, Comparison, Layer, Report, Term
-from pgweir.report.text import COLOURS, blocks, finding, heading, labelled, number, plural, table, tally, wrap
-from pgweir.stack import Finding, Note, Severity
+from pgweir.analysis.records import PHASES, Budget, Change, Comparison, Layer, Node, Report
+from pgweir.analysis.words import cited, duration, listed, number, plural
+from pgweir.report.text import COLOURS, blocks, finding, heading, labelled, pointer, table, tally, wrap
+from pgweir.stack import Finding, Note, Severity, Value
 
 _SHOWN: Final = 3
 """Servers whose arithmetic is printed, and findings of one rule, unless all are asked for."""
@@ -17,20 +17,35 @@ _SHOWN: Final = 3
 BUDGET_HEADER: Final = ("server", "usable", *PHASES, "")
 
 
-def text(reports: Sequence[Report], verbose: bool = False, comparison: Comparison | None = None) -> str:
-    parts, shown = [], set[Finding]()
+def distinct(reports: Sequence[Report]) -> dict[Finding, list[str]]:
+    """Each finding once, with the environments in which the same is said about the same line."""
+    first: dict[object, Finding] = {}
+    environments: dict[Finding, list[str]] = {}
     for report in reports:
-        named = f"Environment: {report.environment}" if len(reports) > 1 else ""
-        repeated = [found for found in report.findings if found in shown]
+        for found in report.findings:
+            key = found.rule, found.severity, found.message, found.file, found.line
+            names = environments.setdefault(first.setdefault(key, found), [])
+            if report.environment not in names:
+                names.append(report.environment)
+    return environments
+
+
+def text(reports: Sequence[Report], verbose: bool = False, comparison: Comparison | None = None) -> str:
+    """The first environment in full, and the others in brief."""
+    findings, parts = distinct(reports), []
+    for report in reports:
+        full = verbose or report is reports[0]
+        title = " - ".join(filter(None, (report.title, f"Environment: {report.environment}" * (len(reports) > 1))))
+        above = [found for found, names in findings.items() if report.environment in names[1:]]
         parts += [
-            heading(" - ".join(filter(None, (report.title, named)))) if report.title or named else "",
-            *_budgets(report, verbose),
-            *(_cascade(report) if verbose or report is reports[0] else ()),
-            *_findings([found for found in report.findings if found not in shown], verbose),
-            wrap(f"Also here, as above: {tally(repeated)}.") if repeated else "",
+            heading(title) if title else "",
+            _table(report.budgets),
+            *(_details(report, verbose) if full else ()),
+            *_findings([found for found, names in findings.items() if names[0] == report.environment], verbose),
+            wrap(f"Also here, as above: {tally(above)}.") if above else "",
         ]
-        shown.update(report.findings)
-    return blocks(*parts, _notes(reports, verbose), _changes(comparison) if comparison else "", _total(reports))
+    changes = _changes(comparison) if comparison else ""
+    return blocks(*parts, _notes(reports, verbose), changes, _total(reports, list(findings)))
 
 
 def outcome(budget: Budget) -> tuple[str, str]:
@@ -39,64 +54,107 @@ def outcome(budget: Budget) -> tuple[str, str]:
         return "limit not known", "note" if budget.fits else "warning"
     if not budget.fits:
         return f"over by {number(budget.claim.rollout - budget.usable)}{'' if budget.complete else '+'}", "error"
-    return ("fits", "ok") if budget.complete else ("not all known", "note")
+    if budget.complete:
+        return "fits", "ok"
+    return "fits, as far as is known" if budget.claim.rollout else "no client found", "note"
 
 
 def budget_cells(budget: Budget) -> list[str]:
     claims = (number(budget.claim[phase]) + ("" if budget.complete else "+") for phase in PHASES)
-    return [budget.name, number(budget.usable) + ("" if budget.limit_known else "?"), *claims, outcome(budget)[0]]
+    return [budget.name, number(budget.usable) if budget.limit_known else "?", *claims, outcome(budget)[0]]
 
 
-def _by_phase(terms: ByPhase[list[Term]]) -> list[tuple[str, str]]:
-    """Each phase that differs from the one before it."""
-    distinct = {tuple(text for _, text in claim_workings(terms[phase])): phase for phase in reversed(PHASES)}
-    return [line for phase in PHASES if phase in distinct.values() for line in claim_workings(terms[phase], phase)]
-
-
-def _budgets(report: Report, verbose: bool) -> Iterator[str]:
-    if not report.servers:
-        return
+def _table(budgets: Sequence[Budget]) -> str:
     rows = [
         [*budget_cells(budget)[:-1], click.style(words, fg=COLOURS[status])]
-        for budget in report.servers
+        for budget in budgets
         for words, status in (outcome(budget),)
     ]
-    yield table(BUDGET_HEADER, rows, "<>>>><")
-    used = sorted((budget for budget in report.servers if budget.claim.rollout), key=lambda budget: budget.fits)
-    for budget in (used if verbose else used[:_SHOWN]) or report.servers[:1]:
-        lines = [("usable", budget.limit), *_by_phase(budget.terms)]
-        likely = [f"{number(budget.always_open)} stay open with no load"] if budget.always_open else []
-        if budget.likely_busy is not None:
-            likely.insert(0, f"the peak load keeps {number(budget.likely_busy)} busy on average")
-        if likely:
-            lines.append(("likely", f"those are ceilings; {', and '.join(likely)}"))
-        yield "\n".join([heading(budget.name), labelled(lines)])
+    return table(BUDGET_HEADER, rows, "<>>>><") if rows else ""
 
 
-def _cascade(report: Report) -> Iterator[str]:
-    if any(node.kind != "server" for node in report.nodes):
+def _details(report: Report, verbose: bool) -> Iterator[str]:
+    """The arithmetic, and the cascade. A server alone has no cascade, so its settings are shown."""
+    budgets = report.servers or report.budgets
+    used = sorted((budget for budget in budgets if budget.claim.rollout), key=lambda budget: budget.fits)
+    yield from map(_arithmetic, budgets if verbose else used[:_SHOWN] or budgets[:1])
+    alone = all(node.kind == "server" for node in report.nodes)
+    if verbose or alone:
+        yield from (_settings(node) for node in report.nodes if node.settings)
+    if not alone:
         yield from (_layer(index, layer) for index, layer in enumerate(report.layers, 1))
     if report.binds:
         yield wrap(report.binds.message)
 
 
+def _arithmetic(budget: Budget) -> str:
+    lines, before = [("usable", budget.limit)], None
+    for phase in PHASES:
+        if (workings := claim_workings(budget.terms[phase])) != before:
+            lines += claim_workings(budget.terms[phase], phase)
+        before = workings
+    likely = [] if budget.likely_busy is None else [f"the peak load needs {number(budget.likely_busy)} on average"]
+    if budget.always_open:
+        likely.append(f"the pools keep {number(budget.always_open)} open with no load")
+    if likely:
+        lines.append(("likely", f"a claim is a ceiling; {listed(likely)}"))
+    return "\n".join([heading(budget.name), labelled(lines)])
+
+
+def _settings(node: Node) -> str:
+    lines = (wrap(cited(f"{key} = {_shown(value)}", value), "  ", "    ") for key, value in node.settings.items())
+    return "\n".join([heading(f"Settings of {node.name}"), *lines])
+
+
+def _shown(setting: Value[Any]) -> str:
+    match setting.value if setting.known else "?":
+        case bool(flag):
+            return str(flag).lower()
+        case float(seconds):
+            return duration(seconds)
+        case int(count):
+            return number(count)
+        case dict(limits):
+            return ", ".join(f"{name} {limit}" for name, limit in limits.items())
+        case tuple(names):
+            return ", ".join(names)
+        case other:
+            return str(other)
+
+
 def _layer(index: int, layer: Layer) -> str:
-    status = click.style(layer.status, fg=COLOURS[layer.status])
+    if layer.rules:
+        status = click.style(layer.status, fg=COLOURS[layer.status])
+    else:
+        status = click.style("ok", fg=COLOURS["ok"]) if layer.judged else click.style("not judged", dim=True)
     lines = [f"{heading(f'{index}. {layer.title}')}  {status}", wrap(layer.verdict, "  ")]
-    return "\n".join([*lines, labelled(layer.workings, 4)] if layer.workings else lines)
+    workings = [*layer.workings, *([("below", ", ".join(layer.rules))] if layer.rules else [])]
+    return "\n".join([*lines, labelled(workings, 4)] if workings else lines)
 
 
 def _findings(findings: Sequence[Finding], verbose: bool) -> Iterator[str]:
-    seen: Counter[tuple[str, Severity]] = Counter()
-    totals = Counter((found.rule, found.severity) for found in findings)
+    kinds: dict[tuple[str, Severity], list[Finding]] = {}
     for found in findings:
-        kind = found.rule, found.severity
-        seen[kind] += 1
-        # Each error needs its own edit, so none is left out.
-        if verbose or found.severity is Severity.ERROR or seen[kind] <= _SHOWN:
-            yield finding(found)
-        elif seen[kind] == totals[kind]:
-            yield wrap(f"... and {plural(totals[kind] - _SHOWN, f'more {found.rule} {found.severity}')} (--verbose).")
+        kinds.setdefault((found.rule, found.severity), []).append(found)
+    for (rule, severity), alike in kinds.items():
+        if verbose or len(alike) <= _SHOWN:
+            yield from map(finding, alike)
+        elif severity is Severity.ERROR:
+            yield from _errors(alike)
+        else:
+            yield from map(finding, alike[: _SHOWN - 1])
+            yield wrap(f"... and {plural(len(alike) - _SHOWN + 1, f'more {rule} {severity}')} (--verbose).")
+
+
+def _errors(alike: Sequence[Finding]) -> Iterator[str]:
+    """Each needs its own edit, so none is left out; but lines that need the same edit are listed together."""
+    edits: dict[object, list[Finding]] = {}
+    for found in alike:
+        plain = found.file and found.source and found.help and not found.workings
+        edits.setdefault(found.help if plain else found, []).append(found)
+    for first, *rest in edits.values():
+        again = [f"  and likewise on {plural(len(rest), 'more line')}:", *map(pointer, rest)] if rest else []
+        yield "\n".join([finding(first), *again])
 
 
 def _notes(reports: Sequence[Report], verbose: bool) -> str:
@@ -116,8 +174,11 @@ def _notes(reports: Sequence[Report], verbose: bool) -> str:
 
 
 def change_cells(change: Change) -> list[str]:
-    def moved(before: int | None, after: int | None) -> str:
-        was, now = ("none" if count is None else number(count) for count in (before, after))
+    def moved(*counts: int | None) -> str:
+        was, now = (
+            "none" if claim is None else "?" if count is None else number(count)
+            for claim, count in zip(change.claim, counts, strict=True)
+        )
         return now if was == now else f"{was} -> {now}"
 
     claims = (moved(*(claim[phase] if claim else None for claim in change.claim)) for phase in PHASES)
@@ -141,8 +202,7 @@ def _changes(comparison: Comparison) -> str:
     return "\n".join(filter(None, [*parts, labelled(change_lines(comparison))]))
 
 
-def _total(reports: Sequence[Report]) -> str:
-    findings = dict.fromkeys(found for report in reports for found in report.findings)
+def _total(reports: Sequence[Report], findings: Sequence[Finding]) -> str:
     ignored = {entry.finding for report in reports for entry in report.suppressed}
     files = {note.file for report in reports for note in report.notes if note.action == "read"}
     parts = [tally(findings).capitalize()]

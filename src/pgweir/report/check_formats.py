@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import PurePath
+from pathlib import Path
 from typing import Any, Final
-from urllib.parse import quote
 
 import msgspec
 
 from pgweir.analysis.records import Comparison, Report
 from pgweir.analysis.rules import RULES
+from pgweir.readers.load import STDIN
 from pgweir.report import check
-from pgweir.report.text import printable, tally
+from pgweir.report.text import location, printable, tally
 from pgweir.stack import Finding, Severity
 
 FORMATS: Final = ("text", "json", "sarif", "github", "markdown")
@@ -34,21 +34,12 @@ def _json(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
 
 
-def _findings(reports: Sequence[Report]) -> dict[Finding, list[str]]:
-    """Each finding once, with the environments that have it."""
-    findings: dict[Finding, list[str]] = {}
-    for report in reports:
-        for found in report.findings:
-            findings.setdefault(found, []).append(report.environment)
-    return findings
-
-
 def document(reports: Sequence[Report], comparison: Comparison | None = None) -> dict[str, Any]:
     """The first report, with the servers and findings of all, each marked with where it belongs."""
     whole = msgspec.structs.asdict(reports[0]) | {
-        "servers": [budget for report in reports for budget in report.servers],
+        "servers": [budget for report in reports for budget in report.servers or report.budgets],
         "findings": [
-            msgspec.structs.asdict(found) | {"environments": names} for found, names in _findings(reports).items()
+            msgspec.structs.asdict(found) | {"environments": names} for found, names in check.distinct(reports).items()
         ],
         "suppressed": list(dict.fromkeys(entry for report in reports for entry in report.suppressed)),
         "notes": list(dict.fromkeys(note for report in reports for note in report.notes)),
@@ -68,14 +59,14 @@ def _message(found: Finding, environments: Sequence[str], reports: Sequence[Repo
 
 
 def _in_a_file(found: Finding) -> bool:
-    return bool(found.file) and found.file not in ("-", "<stdin>")
+    return found.file != STDIN
 
 
 def sarif(reports: Sequence[Report]) -> dict[str, Any]:
     """SARIF 2.1.0."""
     from importlib.metadata import version  # Slow to import, and only this format needs it.
 
-    results = [_result(found, _message(found, names, reports)) for found, names in _findings(reports).items()]
+    results = [_result(found, _message(found, names, reports)) for found, names in check.distinct(reports).items()]
     for entry in dict.fromkeys(entry for report in reports for entry in report.suppressed):
         suppression = {"kind": "external", "justification": entry.reason}
         results.append(_result(entry.finding, entry.finding.message) | {"suppressions": [suppression]})
@@ -105,21 +96,29 @@ def _result(found: Finding, message: str) -> dict[str, Any]:
         "message": {"text": "\n".join([message, *_details(found)])},
     }
     if found.file and _in_a_file(found):
-        path = PurePath(found.file)
-        uri = quote(path.as_posix(), errors="surrogateescape")
-        place = {
-            "artifactLocation": {"uri": f"file://{uri}" if path.is_absolute() else uri},
-            "region": {"startLine": found.line or 1},
-        }
+        place = {"artifactLocation": {"uri": _uri(found.file)}, "region": {"startLine": found.line or 1}}
         result["locations"] = [{"physicalLocation": place}]
     return result
 
 
+def _uri(file: str) -> str:
+    from urllib.parse import quote  # Only this format pays for the import.
+
+    path = _from_here(file)
+    return path.as_uri() if path.is_absolute() else quote(path.as_posix(), errors="surrogateescape")
+
+
+def _from_here(file: str) -> Path:
+    """A code host knows a file only by its path from the top of the checkout, where the check runs."""
+    path = Path(file)
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
 def _annotations(reports: Sequence[Report], comparison: Comparison | None) -> Iterator[str]:
     """GitHub Actions' workflow commands."""
-    findings = _findings(reports)
+    findings = check.distinct(reports)
     for found, names in findings.items():
-        place = {"file": found.file, "line": found.line} if _in_a_file(found) else {}
+        place = {"file": _from_here(found.file), "line": found.line} if found.file and _in_a_file(found) else {}
         level = "notice" if found.severity is Severity.NOTE else found.severity
         yield _command(level, [_message(found, names, reports), *_details(found)], **place, title=found.rule)
     for change in comparison.changes if comparison else ():
@@ -150,13 +149,13 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _markdown(reports: Sequence[Report], comparison: Comparison | None) -> Iterator[str]:
-    findings = _findings(reports)
+    findings = check.distinct(reports)
     yield f"## pgweir: {tally(findings)}"
     for report in reports:
-        if len(reports) > 1 and report.servers:
+        if len(reports) > 1 and report.budgets:
             yield f"### Environment: {_escaped(report.environment)}"
-        if report.servers:
-            yield _table(check.BUDGET_HEADER, map(check.budget_cells, report.servers))
+        if report.budgets:
+            yield _table(check.BUDGET_HEADER, map(check.budget_cells, report.budgets))
     if comparison:
         yield f"### Since {_escaped(comparison.base)}"
         changes = _table(check.BUDGET_HEADER[:-1], map(check.change_cells, comparison.changes))
@@ -166,8 +165,7 @@ def _markdown(reports: Sequence[Report], comparison: Comparison | None) -> Itera
     if findings:
         yield "### Findings"
     for found, names in findings.items():
-        place = ":".join(str(part) for part in (found.file, found.line) if part)
         yield f"**{found.severity}** `{found.rule}`: {_escaped(_message(found, names, reports))}"
-        details = [printable(f"{place}  {found.source}")] if place else []
+        details = [printable(location(found))] if found.file else []
         if details := details + _details(found):
             yield "\n".join(f"    {line}" for line in details)  # An indented block cannot be closed from inside.

@@ -1,7 +1,5 @@
 """The rules' entries: for `pgweir explain`, and as the reference page."""
 
-from itertools import groupby
-
 import click
 
 from pgweir.analysis.layers import LAYERS
@@ -10,8 +8,9 @@ from pgweir.report.text import COLOURS, blocks, heading, wrap
 
 
 def _by_layer() -> list[tuple[str, list[Rule]]]:
-    ordered = sorted(RULES.values(), key=lambda rule: list(LAYERS).index(rule.layer))
-    return [(LAYERS[layer][0], list(rules)) for layer, rules in groupby(ordered, lambda rule: rule.layer)]
+    titles = {layer: title for layer, (title, _) in LAYERS.items()}
+    groups = [*titles.items(), (None, "Files and settings")]
+    return [(title, [rule for rule in RULES.values() if rule.layer == layer]) for layer, title in groups]
 
 
 def entry(rule: Rule) -> str:
@@ -29,7 +28,7 @@ def index() -> str:
     )
 
 
-def record(rule: Rule) -> dict[str, str]:
+def record(rule: Rule) -> dict[str, str | None]:
     parts = dict(zip(("summary", "problem", "fix", "ignore"), rule.paragraphs, strict=True))
     return {"id": rule.id, "severity": rule.severity, "layer": rule.layer, **parts}
 

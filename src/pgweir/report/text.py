@@ -15,13 +15,16 @@ from pgweir.analysis.words import duration, listed, number, percent, plural
 from pgweir.stack import Finding, Severity
 
 __all__ = [
-    "COLOURS", "blocks", "duration", "finding", "heading", "labelled", "listed", "number", "percent", "plural",
-    "printable", "table", "tally", "width", "wrap",
+    "COLOURS", "blocks", "duration", "finding", "heading", "labelled", "listed", "location", "number", "percent",
+    "plural", "pointer", "printable", "table", "tally", "width", "wrap",
 ]  # fmt: skip
 
 COLOURS: Final = {"error": "red", "warning": "yellow", "note": "cyan", "ok": "green"}
 
 _CONTROL: Final = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_ARITHMETIC: Final = re.compile(r" [x+-] .* = ")
+_BETWEEN_TERMS: Final = re.compile(r" (?=[x+-] |= (?:at least )?[0-9])|(?<=[;:,]) (?![^(]*\))")
+_GLUE: Final = "\0"
 _LONGEST_LABEL: Final = 18
 
 
@@ -38,15 +41,19 @@ def printable(text: str) -> str:
 def wrap(text: str, first: str = "", rest: str | None = None) -> str:
     """Unstyled `text` after the prefix `first`, which may be styled. Later lines start with `rest`, or align."""
     lead = " " * len(click.unstyle(first))
+    text = printable(text)
+    if _ARITHMETIC.search(text):  # It is broken between its terms, so that each figure stays with its origin.
+        terms = _BETWEEN_TERMS.split(text)
+        text = " ".join(term.replace(" ", _GLUE) if len(lead + term) <= width() else term for term in terms)
     lines = textwrap.fill(
-        printable(text),
+        text,
         width(),
         initial_indent=lead,
         subsequent_indent=lead if rest is None else rest,
         break_long_words=False,  # A path stays whole, so that it can be clicked.
         break_on_hyphens=False,
     )
-    return (first + lines[len(lead) :]).rstrip()
+    return (first + lines[len(lead) :].replace(_GLUE, " ")).rstrip()
 
 
 def heading(text: str) -> str:
@@ -91,13 +98,21 @@ def _cell(text: str) -> tuple[str, int]:
     return text if bare.isprintable() else printable(bare), len(bare)
 
 
+def location(found: Finding) -> str:
+    """`file:line`, and what stands there."""
+    return f"{found.file}{f':{found.line}' if found.line else ''}  {found.source}".rstrip()
+
+
+def pointer(found: Finding) -> str:
+    return wrap(location(found), click.style("  --> ", fg="blue"))
+
+
 def finding(found: Finding) -> str:
     """The consequence, the line to edit, the arithmetic and the help."""
     label = click.style(f"{found.severity}[{found.rule}]", fg=COLOURS[found.severity], bold=True)
     lines = [wrap(found.message, f"{label}: ", "    ")]
     if found.file:
-        place = f"{found.file}:{found.line}" if found.line else found.file
-        lines.append(wrap(f"{place}  {found.source}", click.style("  --> ", fg="blue")))
+        lines.append(pointer(found))
     details = [*found.workings, *([("help", found.help)] if found.help else [])]
     return "\n".join([*lines, labelled(details)] if details else lines)
 

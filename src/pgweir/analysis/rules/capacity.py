@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pgweir.analysis.demand import WAITING_GOAL, Station, application_station, longest_wait, mostly_idle
 from pgweir.analysis.rules.registry import flag, rule
 from pgweir.analysis.survey import Survey
-from pgweir.analysis.words import cited, duration, number, percent, plural
+from pgweir.analysis.words import duration, number, percent, plural
 from pgweir.stack import NEVER, Finding, Severity
 
 
@@ -28,7 +28,6 @@ def pool_below_demand(survey: Survey) -> Iterator[Finding]:
         if station.queue.stable or (station.closed and math.isclose(station.utilisation, 1)):
             continue
         relief = _relief(station)
-        size = cited(f"{station.setting} {number(station.size.value)}", station.size)
         total = station.size.value * station.copies
         outcome = "callers slow down" if station.closed else "the queue grows until callers time out"
         yield flag(
@@ -36,7 +35,7 @@ def pool_below_demand(survey: Survey) -> Iterator[Finding]:
             f"the load needs {plural(station.demand, 'connection')} from {station.label}, which has {number(total)}:"
             f" {relief or outcome}",
             station.origin,
-            workings=(("demand", station.workings), ("limit", f"{size} carries {number(station.capacity)}/s in all")),
+            workings=(("demand", station.workings), ("limit", station.size_workings)),
             help=_remedy(survey, station),
             sure=station.size.known and not (relief or station.closed),
         )
@@ -64,9 +63,19 @@ def _remedy(survey: Survey, station: Station) -> str:
     server = survey.routes[station.clients[0].name].server
     if server and server.cores and survey.cores_needed[server.name] >= server.cores.value:
         return "make the queries cheaper, or add cores: the server is saturated, so a larger pool adds nothing"
-    if not station.limit and station.size.value < station.clients[0].service.pool.max_size.value:
+    if not station.limit and station.clients[0].threads:
         return f"run more replicas, or {number(station.enough)} threads in each process with a pool to match"
-    return f"raise {station.setting} to {number(station.enough)}, at which {WAITING_GOAL}, if the server has the slots"
+    advice = f"raise {station.setting} to {number(station.enough)}, at which {WAITING_GOAL}"
+    if not server or not survey.budgets[server.name].limit_known:
+        return f"{advice}, if the server has the slots"
+    budget = survey.budgets[server.name]
+    copies = sum(
+        term.copies for term in budget.terms.rollout if (term.subject, term.origin) == (station.node, station.origin)
+    )
+    claim = budget.claim.rollout + copies * (station.enough - station.size.value)
+    if claim <= budget.usable:
+        return advice
+    return f"{advice}; but the claim could then reach {number(claim)} of {number(budget.usable)}: see `pgweir plan`"
 
 
 @rule("pool-near-demand", Severity.WARNING, "sizing")

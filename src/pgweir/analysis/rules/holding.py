@@ -29,9 +29,10 @@ def connection_leak(survey: Survey) -> Iterator[Finding]:
         message = f"{percent(leak.value)} of the requests to {client.name} never return their connection"
         workings = []
         if (size := service.pool.max_size.value) < UNLIMITED:
-            calls, rate = size / leak.value, service.peak_rate / max(1, client.pools("steady"))
+            calls = size / leak.value
             message += f": each pool is empty after about {plural(round(calls), 'call')}"
-            if rate:
+            if station := survey.application_stations.get(client.name):
+                rate = station.queue.load / service.work.held_time
                 workings = [("time", f"{number(calls)} calls / {number(rate)}/s per pool = {duration(calls / rate)}")]
         yield flag(
             client.name,
@@ -144,6 +145,6 @@ def leak_detection_off(survey: Survey) -> Iterator[Finding]:
                 client.name,
                 f"{client.name} has leak detection switched off",
                 place(pool.leak_threshold, pool, client.service),
-                help=f"set {pool.spelling('leak_threshold')} above the longest rightful hold",
+                help=f"set {pool.spelling('leak_threshold')} above the longest time that a connection should be held",
                 minor=not client.service.work.leak.value,
             )

@@ -9,11 +9,11 @@ from pgweir.analysis.budget import claim_workings
 from pgweir.analysis.claims import pooled_terms, total
 from pgweir.analysis.clients import certain, place
 from pgweir.analysis.demand import longest_wait
-from pgweir.analysis.pools import ANY, Limit, Pool, client_caps, shared_caps
+from pgweir.analysis.pools import ANY, Limit, Pool, shared_caps
 from pgweir.analysis.records import PHASES
 from pgweir.analysis.rules.registry import flag, rule
 from pgweir.analysis.survey import Survey
-from pgweir.analysis.words import WHEN, cited, duration, listed, number, plural
+from pgweir.analysis.words import WHEN, at_least, cited, duration, listed, number, plural
 from pgweir.stack import UNLIMITED, Basis, Finding, Origin, Severity, errors
 
 _OWN_DESCRIPTORS: Final = 12
@@ -32,12 +32,12 @@ def client_cap_exceeded(survey: Survey) -> Iterator[Finding]:
 
     Ignore it if the cap is meant to shed load.
     """
-    for fleet, pools in survey.fleets.items():
-        for cap in client_caps(fleet, pools):
+    for fleet, caps in survey.client_caps.items():
+        for cap in caps:
             phase = next((phase for phase in PHASES if cap.arriving(phase) > cap.admits(phase)), None)
             if not phase:
                 continue
-            least = "" if all(client.known for client in cap.clients) else "at least "
+            least = at_least(all(client.known for client in cap.clients))
             instances = f"{plural(fleet.serving(phase), 'instance')} x " if fleet.serving(phase) > 1 else ""
             enough = max(-(-cap.arriving(phase) // max(1, fleet.serving(phase))) for phase in PHASES)
             yield flag(
@@ -60,8 +60,8 @@ def file_descriptors_exceeded(survey: Survey) -> Iterator[Finding]:
     """A pooler's limits need more file descriptors than its process may open.
 
     Every client and every server is a socket. PgBouncer logs its estimate at startup but clamps nothing, so at the
-    limit both `accept()` and connects to PostgreSQL fail. It is a note if the limit is not in the files, where many
-    runtimes give 1,024, or if the known clients stay below it.
+    limit both `accept()` and connects to PostgreSQL fail. It is a note if the known clients stay below the limit, or
+    if that is not in the files and `max_client_conn` is above the 1,024 that many runtimes give.
 
     Fix: raise the limit (`ulimits: nofile` in Compose, `LimitNOFILE` in systemd), or lower `max_client_conn`.
 
@@ -72,21 +72,22 @@ def file_descriptors_exceeded(survey: Survey) -> Iterator[Finding]:
         clients, limit = pooler.max_client_conn, pooler.file_limit
         servers = total(pooled_terms([structs.replace(pool, clients=()) for pool in pools], "scaled")) // instances
         needed = clients.value + servers + _OWN_DESCRIPTORS
-        if needed <= (limit.value if limit else _USUAL_FILE_LIMIT):
-            continue
+        allowed = limit.value if limit else _USUAL_FILE_LIMIT
         in_use = sum(pool.arriving("rollout") + pool.ceiling("rollout") for pool in pools) / instances
-        reached = not all(pool.clients_known for pool in pools) or (
-            in_use + _OWN_DESCRIPTORS > (limit.value if limit else _USUAL_FILE_LIMIT)
-        )
-        if not (limit or reached):
+        reached = not all(pool.clients_known for pool in pools) or in_use + _OWN_DESCRIPTORS > allowed
+        if needed <= allowed or not (limit or (reached and clients.value > allowed)):
             continue
-        has = f"may open {number(limit.value)}" if limit else "many runtimes allow only 1,024"
+        has = f"may open {number(allowed)}" if limit else f"many runtimes allow only {number(allowed)}"
+        ceiling = f"about {number(max(0, allowed - _OWN_DESCRIPTORS))} clients and servers together"
         needs = f"{cited(f'max_client_conn {number(clients.value)}', clients)} + {plural(servers, 'server')}"
         yield flag(
             pooler.name,
             f"{pooler.name} can need {number(needed)} file descriptors, and {has}",
             place(limit or clients, pooler),
-            workings=(("needs", f"{needs} + {_OWN_DESCRIPTORS} of its own = {number(needed)}"),),
+            workings=(
+                ("needs", f"{needs} + {_OWN_DESCRIPTORS} of its own = {number(needed)}"),
+                *([("ceiling", ceiling)] if limit else ()),
+            ),
             help=f"set its limit on open files to at least {number(needed)}",
             sure=bool(limit and certain(limit, clients)),
             minor=not (limit and reached),
@@ -130,12 +131,13 @@ def _why_closed(pool: Pool) -> str:
         return f"{pool.limit.setting} stops the pool at {number(pool.limit.most)}"
     if rules.query_wait_timeout.value < after.value:
         return f"clients are dropped after {duration(rules.query_wait_timeout.value)}, before {duration(after.value)}"
-    clients = plural(pool.arriving("rollout"), "client")
+    steady, most = pool.arriving("steady"), pool.arriving("rollout")
+    clients = plural(steady, "client") + (f" ({number(most)} at most)" if most > steady else "")
     if not pool.can_queue:
         return f"only {clients} can reach the {number(rules.pool_size.value)} servers of {pool.pair}"
     if (wait := longest_wait(pool)) < after.value:
         return (
-            f"only {clients} can reach {pool.pair}, so they wait about {duration(wait)} there, not"
+            f"only {clients} can reach {pool.pair}, so they wait up to about {duration(wait)} there, not"
             f" {duration(after.value)}; a backlog forms in the application"
         )
     return ""
@@ -146,7 +148,8 @@ def cap_never_binds(survey: Survey) -> Iterator[Finding]:
     """`max_db_connections` or `max_user_connections` is above what the pools under it can open.
 
     These are ceilings over several pools, not sizes: raising one adds no connections. It is a warning if the pool
-    size was left at its default, which suggests that the wrong setting was raised, and otherwise a note.
+    size was left at its default, which suggests that the wrong setting was raised. Otherwise it is a note, and only
+    if one more pool would not reach the cap either.
 
     Fix: to allow more connections, raise `default_pool_size`.
 
@@ -158,15 +161,16 @@ def cap_never_binds(survey: Survey) -> Iterator[Finding]:
     for alike in caps.values():
         cap = max(alike, key=_allowed)
         pool, allowed = cap.pools[0], _allowed(cap)
-        if allowed >= cap.most or not (certain(cap.value) and pool.limit.known):
+        if not 0 < allowed < cap.most or not (certain(cap.value) and pool.limit.known):
             continue
         raised_alone = pool.rules.pool_size.origin.basis is Basis.DEFAULT
-        if not (raised_alone or all(pool.counted for pool in cap.pools)):
+        per_pair = max(pool.limit.most for pool in cap.pools)
+        if not raised_alone and (allowed + per_pair > cap.most or not all(pool.counted for pool in cap.pools)):
             continue
-        others = plural(cap.most // pool.limit.most, "user" if cap.setting == "max_db_connections" else "database")
+        others = plural(cap.most // per_pair, "user" if cap.setting == "max_db_connections" else "database")
         yield flag(
             pool.pooler.name,
-            f"{cap.setting} {number(cap.most)} does not bind: the limit is {number(pool.limit.most)} per (database,"
+            f"{cap.setting} {number(cap.most)} does not bind: the limit is {number(per_pair)} per (database,"
             f" user) pair, so it matters only beyond {others}",
             cap.origin,
             workings=(("per pair", pool.limit.workings),),

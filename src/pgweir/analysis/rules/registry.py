@@ -18,7 +18,8 @@ class Rule(Struct, frozen=True):
     id: str
     severity: Severity
     """The highest that it reports."""
-    layer: LayerId
+    layer: LayerId | None
+    """None for a fault in a file, which belongs to no layer of the cascade."""
     entry: str
     test: Test | None = None
     """None for what only the readers or `doctor` can see."""
@@ -41,7 +42,7 @@ class Rule(Struct, frozen=True):
 RULES: Final[dict[str, Rule]] = {}
 
 
-def rule(id: str, severity: Severity, layer: LayerId) -> Callable[[Test], Test]:
+def rule(id: str, severity: Severity, layer: LayerId | None = None) -> Callable[[Test], Test]:
     def register(test: Test) -> Test:
         RULES[id] = Rule(id, severity, layer, test.__doc__ or id, test)
         return test
@@ -49,7 +50,7 @@ def rule(id: str, severity: Severity, layer: LayerId) -> Callable[[Test], Test]:
     return register
 
 
-def describe(id: str, severity: Severity, layer: LayerId, entry: str) -> None:
+def describe(id: str, severity: Severity, layer: LayerId | None, entry: str) -> None:
     """Give an entry to a rule whose findings arrive with the stack."""
     RULES[id] = Rule(id, severity, layer, entry)
 

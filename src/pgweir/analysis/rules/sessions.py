@@ -61,7 +61,7 @@ def session_pool_starved(survey: Survey) -> Iterator[Finding]:
                 place(rules.pool_mode, pooler),
                 workings=(
                     *claim_workings([client.term(phase) for client in clients], "clients"),
-                    ("limit", (f"{plural(instances, 'instance')} x " if instances > 1 else "") + limit.workings),
+                    ("limit", limit.times([plural(instances, "instance")] if instances > 1 else [])),
                     ("the rest", fate),
                 ),
                 help=f"set pool_mode = transaction, or shrink the application pools to {number(limit.most * instances)}"
@@ -73,6 +73,12 @@ def session_pool_starved(survey: Survey) -> Iterator[Finding]:
 
 def _mode(pool: Pool) -> str:
     return cited(f"pool_mode = {pool.rules.pool_mode.value}", pool.rules.pool_mode)
+
+
+def _reset(pool: Pool) -> str:
+    if pool.pooler.server_reset_query_always.value:
+        return "server_reset_query_always clears that state after each transaction, so its owner loses it too"
+    return "server_reset_query (DISCARD ALL) is not run in this mode"
 
 
 @rule("session-feature-lost", Severity.ERROR, "modes")
@@ -96,7 +102,7 @@ def session_feature_lost(survey: Survey) -> Iterator[Finding]:
                 client.name,
                 f"{client.name} uses {name} through {pool.pooler.name}: {harm}",
                 place(features, client.service),
-                workings=(("mode", _mode(pool)),),
+                workings=(("mode", _mode(pool)), ("reset", _reset(pool))),
                 help=f"{instead}{', or ' if instead else ''}connect directly or in session mode",
                 sure=certain(pool.rules.pool_mode, features),
             )

@@ -13,7 +13,7 @@ from pgweir.stack.component import Scalar
 describe(
     "config-rejected",
     Severity.ERROR,
-    "stack",
+    None,
     """The real program refuses a line, and does not start.
 
     The commonest cause is a comment after a value in `pgbouncer.ini`: there are no trailing comments, so it becomes
@@ -28,7 +28,7 @@ describe(
 describe(
     "file-unreadable",
     Severity.WARNING,
-    "stack",
+    None,
     """A file that may hold settings could not be read.
 
     It is broken or too large. The other files are still checked, but this one may add to them or override them.
@@ -42,7 +42,7 @@ describe(
 describe(
     "include-not-found",
     Severity.WARNING,
-    "stack",
+    None,
     """An included file was not found, so it may override what was read.
 
     Includes often have a path that exists only in the container or on the server.
@@ -56,7 +56,7 @@ describe(
 describe(
     "setting-misread",
     Severity.ERROR,
-    "stack",
+    None,
     """PgBouncer loads a line, but takes it otherwise than it was meant.
 
     `pool_size=abc` is 0 and so unlimited, `010` is 8, and a comment after a text value becomes part of it. It is an
@@ -71,7 +71,7 @@ describe(
 describe(
     "ignore-unused",
     Severity.WARNING,
-    "stack",
+    None,
     """An `[[ignore]]` table suppresses nothing.
 
     Its finding has gone, or it names a rule that does not exist. Left in place, it would hide the finding's return.
@@ -83,7 +83,7 @@ describe(
 )
 
 
-@rule("setting-unavailable", Severity.ERROR, "stack")
+@rule("setting-unavailable", Severity.ERROR)
 def setting_unavailable(survey: Survey) -> Iterator[Finding]:
     """A setting is newer than the version in use.
 
@@ -114,7 +114,7 @@ def setting_unavailable(survey: Survey) -> Iterator[Finding]:
                     )
 
 
-@rule("settings-conflict", Severity.WARNING, "stack")
+@rule("settings-conflict", Severity.WARNING)
 def settings_conflict(survey: Survey) -> Iterator[Finding]:
     """Two settings cannot both hold.
 
@@ -136,7 +136,7 @@ def settings_conflict(survey: Survey) -> Iterator[Finding]:
                 yield flag(subject, f"{name} of {subject}: {cause}", value.origin, help="change one of the two")
 
 
-@rule("setting-ignored", Severity.WARNING, "stack")
+@rule("setting-ignored", Severity.WARNING)
 def setting_ignored(survey: Survey) -> Iterator[Finding]:
     """A setting is accepted, and has no effect.
 
@@ -187,7 +187,7 @@ def _without_effect(pooler: Pooler, pools: list[Pool]) -> Iterator[tuple[str, Or
             yield f"min_pool_size {floor.value} {effect}", floor.origin, f"keep it within {pool.size_setting}", False
 
 
-@rule("setting-overridden", Severity.WARNING, "stack")
+@rule("setting-overridden", Severity.WARNING)
 def setting_overridden(survey: Survey) -> Iterator[Finding]:
     """Another line takes the place of a setting.
 

@@ -6,14 +6,16 @@ from typing import Final
 from pgweir.analysis.budget import claim_workings, terms_of
 from pgweir.analysis.claims import total
 from pgweir.analysis.clients import Client, certain, place
+from pgweir.analysis.cuts import way_to_fit
 from pgweir.analysis.pools import Pool
-from pgweir.analysis.records import PHASES, ByPhase, Phase, Term, Workings, by_phase
+from pgweir.analysis.records import PHASES, Budget, ByPhase, Gap, Phase, Term, Workings, by_phase
 from pgweir.analysis.rules.registry import flag, rule
 from pgweir.analysis.survey import Survey
-from pgweir.analysis.words import WHEN, cited, listed, number, plural
-from pgweir.stack import Finding, Origin, Server, Severity, Value, errors
+from pgweir.analysis.words import WHEN, at_least, cited, listed, number, plural
+from pgweir.stack import Finding, Server, Severity, Value, errors
 
-_NO_SINGLE_CUT: Final = "no one setting is enough: take {} off the claim in all, or raise the limit"
+_CEILINGS: Final = {"django": 'set OPTIONS["pool"]', "none": "give it a pool"}
+"""How to get a ceiling, for the kinds that have no setting for one."""
 
 
 @rule("server-slots-exceeded", Severity.ERROR, "stack")
@@ -35,30 +37,46 @@ def server_slots_exceeded(survey: Survey) -> Iterator[Finding]:
         if budget.fits:
             continue
         phase = next(phase for phase in PHASES if budget.claim[phase] > budget.usable)
-        origin, help = _way_to_fit(budget.terms.rollout, budget.usable)
-        pools = survey.pools_on[server.name]
-        if not pools:
-            help += ", or pool through PgBouncer"
-        elif any(pool.session and client.keeps_connections for pool in pools for client in pool.clients):
-            help += "; in session mode that turns errors into waits, so also set pool_mode = transaction"
-        if (budget.likely_busy or 0) >= budget.usable:
-            help += "; the load itself needs more than the server has, so shorten the work or raise max_connections"
+        origin, help = way_to_fit(budget.terms.rollout, budget.usable, survey.stations)
         admits = f"admits {number(budget.usable)}"
         if not budget.limit_known:
             admits = f"would admit {number(budget.usable)} by default; its max_connections is not known"
         likely = [] if budget.likely_busy is None else [("likely", f"{number(budget.likely_busy)} busy on average")]
+        pools = survey.pools_on[server.name]
         yield flag(
             server.name,
             f"{_amount(budget.terms[phase])} can reach {server.name}{WHEN[phase]}, which {admits}",
             origin if origin.file else place(server.max_connections, server),
-            workings=(*_workings(budget.terms, phase), ("limit", budget.limit), *likely, ("error", server.full_error)),
-            help=help,
+            workings=(
+                *_workings(budget.terms, phase),
+                ("limit", budget.limit),
+                *_false_comfort(pools, budget),
+                *likely,
+                ("error", server.full_error),
+            ),
+            help=help + _other_ways(pools, budget),
             sure=budget.limit_known,
         )
 
 
+def _false_comfort(pools: Sequence[Pool], budget: Budget) -> Workings:
+    """A cap on clients that is below the claim looks like a ceiling, but is one only if it is below the limit too."""
+    caps = {pool.fleet: pool.pooler.max_client_conn.value * pool.fleet.copies.count.rollout for pool in pools}
+    if budget.usable < (clients := sum(caps.values())) < sum(pool.ceiling("rollout") for pool in pools):
+        return (("clients", f"max_client_conn admits {number(clients)}, which does not save it"),)
+    return ()
+
+
+def _other_ways(pools: Sequence[Pool], budget: Budget) -> str:
+    if (budget.likely_busy or 0) >= budget.usable:
+        return "; the load itself needs more than the server has, so shorten the work or raise max_connections"
+    if any(pool.session and client.keeps_connections for pool in pools for client in pool.clients):
+        return "; in session mode that turns errors into waits, so also set pool_mode = transaction"
+    return "" if pools else "; or pool through PgBouncer"
+
+
 def _amount(terms: Sequence[Term]) -> str:
-    return ("" if all(term.known for term in terms) else "at least ") + plural(total(terms), "connection")
+    return at_least(all(term.known for term in terms)) + plural(total(terms), "connection")
 
 
 def _workings(terms: ByPhase[list[Term]], phase: Phase) -> Workings:
@@ -66,22 +84,6 @@ def _workings(terms: ByPhase[list[Term]], phase: Phase) -> Workings:
     worse = total(terms.rollout) > total(terms[phase])
     worst: Phase = "rollout" if total(terms.rollout) > total(terms.scaled) else "scaled"
     return claim_workings(terms[phase]) + (claim_workings(terms[worst], worst) if worse else ())
-
-
-def _way_to_fit(terms: Sequence[Term], limit: int) -> tuple[Origin, str]:
-    """The setting that is worth most, and the value at which the claim fits."""
-    settings: dict[tuple[str, str, Origin], list[Term]] = {}
-    for term in terms:
-        settings.setdefault((term.subject, term.setting, term.origin), []).append(term)
-    sized = max(settings.values(), key=total)
-    first, copies, rest = sized[0], sum(term.copies for term in sized), total(terms) - total(sized)
-    size = (limit - rest) // copies
-    if size < 1 or not first.setting:
-        return first.origin, _NO_SINGLE_CUT.format(plural(total(terms) - limit, "connection"))
-    product = f"{number(copies)} x {number(size)}" + (f" + {number(rest)}" if rest else "")
-    proof = f" ({product} = {number(copies * size + rest)})" if copies > 1 or rest else ""
-    whose = f" of {first.subject}" if len(settings) > 1 else ""
-    return first.origin, f"set {first.setting}{whose} to {number(size)}{proof}"
 
 
 @rule("role-limit-exceeded", Severity.ERROR, "stack")
@@ -150,7 +152,7 @@ def _over_limits(
     for who, limit in limits.value.items():
         terms = _terms(*users[who])
         if phase := next((phase for phase in PHASES if total(terms[phase]) > limit), None):
-            origin, help = _way_to_fit(terms.rollout, limit)
+            origin, help = way_to_fit(terms.rollout, limit, survey.stations)
             yield flag(
                 server.name,
                 f"{_amount(terms[phase])} can reach {noun} {who}{WHEN[phase]}, which admits {number(limit)}",
@@ -182,12 +184,14 @@ def pool_unbounded(survey: Survey) -> Iterator[Finding]:
     """
     for server in survey.stack.servers:
         for client in survey.clients_of(server):
-            if client.unbounded:
+            # Where it is not known how Django is started, its threads are not known to be unbounded.
+            if client.unbounded and (client.service.pool.kind.value != "django" or client.service.processes.known):
                 yield flag(
                     client.name,
                     f"{client.name} opens a connection to {server.name} for every concurrent caller, with no ceiling",
                     client.origin,
-                    help=f"set {client.setting}, or state its threads per process in the scenario",
+                    help=f"{_CEILINGS.get(client.service.pool.kind.value, f'set {client.setting}')}, or state its"
+                    " threads per process in pgweir.toml",
                 )
 
 
@@ -204,13 +208,25 @@ def claim_incomplete(survey: Survey) -> Iterator[Finding]:
     Ignore it if you know that the value is well below the break-even.
     """
     for budget in survey.budgets.values():
+        if budget.limit_known and not budget.fits:
+            continue  # That is an error at the lower bound already.
+        by_subject: dict[str, list[Gap]] = {}
         for gap in budget.gaps:
+            by_subject.setdefault(gap.subject, []).append(gap)
+        for subject, gaps in by_subject.items():
+            *others, last = gaps
+            if others:
+                message = f"{listed(gap.what for gap in gaps)} of {subject} are not known"
+                workings = tuple((gap.key, gap.break_even) for gap in gaps)
+            else:
+                message, workings = f"{last.what} of {subject} is not known: {last.break_even}", last.workings
             yield flag(
-                gap.subject,
-                f"{gap.what} of {gap.subject} is not known: {gap.break_even}",
-                gap.origin,
-                help=f"add {gap.add} in pgweir.toml",
-                minor=not gap.likely_over,
+                subject,
+                message,
+                gaps[0].origin,
+                workings=workings,
+                help=f"in pgweir.toml, add {listed([*(f'{gap.key} = N' for gap in others), last.add])}",
+                minor=not any(gap.likely_over for gap in gaps),
             )
 
 
@@ -225,20 +241,23 @@ def target_unknown(survey: Survey) -> Iterator[Finding]:
 
     Ignore it if the server is checked elsewhere.
     """
-    terms = survey.unplaced_terms
-    by_subject: dict[str, dict[Phase, list[Term]]] = {}
+    by_subject: dict[str, ByPhase[list[Term]]] = {}
     for phase in PHASES:
-        for term in terms[phase]:
-            by_subject.setdefault(term.subject, {each: [] for each in PHASES})[phase].append(term)
+        for term in survey.unplaced_budget.terms[phase] if survey.unplaced_budget else ():
+            by_subject.setdefault(term.subject, ByPhase([], [], []))[phase].append(term)
     for subject, own in by_subject.items():
-        counts = {total(own[phase]): phase for phase in reversed(PHASES)}
-        figures = listed(f"{number(count)}{WHEN[phase]}" for count, phase in sorted(counts.items()))
-        least = "" if all(term.known for term in own["rollout"]) else "at least "
-        key = "via" if subject in survey.clients else "server"
+        client = None if subject in survey.pools_in else survey.clients[subject]
+        if client and not client.each.known:
+            extent = "nor is its pool size"
+        else:
+            counts = {total(own[phase]): phase for phase in reversed(PHASES)}
+            figures = listed(f"{number(count)}{WHEN[phase]}" for count, phase in sorted(counts.items()))
+            extent = f"and it can open {at_least(all(term.known for term in own.rollout))}{figures}"
         yield flag(
             subject,
-            f"{subject} connects to a server that is not known; it can open {least}{figures}",
-            own["rollout"][0].origin,
-            workings=claim_workings(own["rollout"]),
-            help=f'describe the server under [[postgres]] in pgweir.toml, and give {subject} {key} = "its name"',
+            f"what {subject} connects to is not known, {extent}",
+            own.rollout[0].origin,
+            workings=claim_workings(own.rollout),
+            help=f'in pgweir.toml, give {subject} {"via" if client else "server"} = "NAME", and describe that server'
+            " under [[postgres]] if the files do not",
         )

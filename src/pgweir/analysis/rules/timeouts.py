@@ -184,7 +184,7 @@ def abandoned_backends(survey: Survey) -> Iterator[Finding]:
 
     When a client drops in mid-query, or `query_timeout` fires, the connection is closed without a cancel and another
     is opened. The old backend runs on. With slow queries and retries they pile up, so a claim that fits is no proof
-    of safety.
+    of safety. It is a note if no load is stated.
 
     Fix: set `client_connection_check_interval` in PostgreSQL, or a `statement_timeout` no longer than the timeout
     that gives up.
@@ -208,4 +208,5 @@ def abandoned_backends(survey: Survey) -> Iterator[Finding]:
                 " that no pool counts",
                 timeout.origin,
                 help="set client_connection_check_interval = 1s in PostgreSQL, or a statement_timeout",
+                minor=survey.budgets[server.name].likely_busy is None,
             )
