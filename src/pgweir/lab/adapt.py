@@ -69,6 +69,8 @@ def as_found(stack: Stack, postgres: Program, pgbouncer: Program | None) -> tupl
     parts: list[Server | Pooler | Service] = []
     for server in stack.servers:
         found = server.with_(version=postgres.version[0], cores=None)
+        if "connect_time" in server.given:
+            notes.append(f"{server.name}: connect_time is replaced by the time that a login takes on this machine")
         if server.cores:
             notes.append(f"{server.name}: cores is left out, since the lab's queries sleep and use no CPU")
         parts.append(_within_version(server, found, notes))

@@ -5,7 +5,7 @@ import random
 from typing import NamedTuple
 
 from pgweir.core.policy import microseconds
-from pgweir.lab.pools import Dialer
+from pgweir.lab.dialer import Dialer
 from pgweir.lab.requests import Process, Traffic
 from pgweir.lab.rig import Rig
 from pgweir.lab.servers import Daemon, PgBouncer
@@ -45,7 +45,7 @@ class Deployment(ReplicaSet[Replica]):
             return rig.servers[target.name]
 
         processes = [
-            Process(self.service, Dialer(self.service, choose, self.traffic.meter))
+            Process(self.service, Dialer(self.service, self.traffic.driver, choose, self.traffic.meter))
             for _ in range(self.service.processes.value)
         ]
         for process in processes:

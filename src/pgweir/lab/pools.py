@@ -1,12 +1,10 @@
 """The pool in one application process: the real library where it is Python's, and otherwise `core` with its policy."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Final, Protocol
 
 import asyncpg  # type: ignore[import-untyped]
-import psycopg
 import psycopg_pool
 from sqlalchemy import AsyncAdaptedQueuePool, exc
 from sqlalchemy.util import await_, greenlet_spawn
@@ -14,76 +12,15 @@ from sqlalchemy.util import await_, greenlet_spawn
 from pgweir.client.errors import PoolFull, PoolTimeout
 from pgweir.client.pool import AsyncPool
 from pgweir.lab.causes import Failure
-from pgweir.lab.rig import plain
-from pgweir.lab.servers import Daemon, password_of
-from pgweir.lab.sessions import AsyncpgSession, LibpqSession, Psycopg, PsycopgSession
+from pgweir.lab.dialer import Dialer
+from pgweir.lab.sessions import AsyncpgSession, Psycopg, PsycopgSession
 from pgweir.policies import app_policy
-from pgweir.sim.engine.meter import Meter
-from pgweir.stack import NEVER, UNLIMITED, AppPool, Service
+from pgweir.stack import NEVER, UNLIMITED, AppPool
 
 _A_YEAR: Final = 365 * 86400.0
 """For libraries that have no word for "never"."""
 _MOST_HOLDERS: Final = 20_000
 """asyncpg makes an object for each connection that it may ever have."""
-
-
-class Dialer:
-    """Makes one process's connections, each to the daemon that `choose` gives, and keeps count of them."""
-
-    def __init__(self, service: Service, choose: Callable[[], Awaitable[Daemon]], meter: Meter) -> None:
-        self._meter = meter
-        self._gone = False
-        self._pool = service.pool
-        self._login = plain(service.user.value), plain(service.database.value)
-        self._choose = choose
-        self._connections: list[Any] = []
-
-    @property
-    def open(self) -> int:
-        self._connections = [connection for connection in self._connections if not _is_closed(connection)]
-        return len(self._connections)
-
-    async def daemon(self) -> Daemon:
-        if self._gone:
-            raise Failure("replica_stopped", "the replica is killed at the end of its grace period")
-        return await self._choose()
-
-    async def psycopg(self) -> Psycopg:
-        dsn = (await self.daemon()).dsn(*self._login, sslmode="disable", gssencmode="disable")
-        connection: Psycopg = await self._count(psycopg.AsyncConnection.connect(dsn, autocommit=True))
-        if not self._pool.prepared_statements.value:
-            connection.prepare_threshold = None
-        connection.prepared_max = self._pool.statement_cache_size.value
-        return connection
-
-    async def asyncpg(self, *_: object, **options: Any) -> Any:
-        daemon, (user, database) = await self.daemon(), self._login
-        cached = self._pool.statement_cache_size.value if self._pool.prepared_statements.value else 0
-        options |= {"host": daemon.host, "port": daemon.port, "ssl": False, "statement_cache_size": cached}
-        return await self._count(asyncpg.connect(user=user, database=database, password=password_of(user), **options))
-
-    def hang_up(self) -> None:
-        """Close every connection, in use or not, as the end of the process would."""
-        self._gone = True
-        for connection in self._connections:
-            if not _is_closed(connection):
-                (PsycopgSession if isinstance(connection, psycopg.AsyncConnection) else AsyncpgSession)(
-                    connection
-                ).sever()
-
-    async def _count(self, connecting: Any) -> Any:
-        try:
-            connection = await connecting
-        except Exception:
-            self._meter.usage.refused += 1
-            raise
-        self._meter.opened()
-        self._connections.append(connection)
-        return connection
-
-
-def _is_closed(connection: Any) -> bool:
-    return bool(connection.closed if isinstance(connection, psycopg.AsyncConnection) else connection.is_closed())
 
 
 class ProcessPool(Protocol):
@@ -102,7 +39,7 @@ class ProcessPool(Protocol):
 
 class _Psycopg:
     def __init__(self, pool: AppPool, dialer: Dialer) -> None:
-        class Dialed(psycopg.AsyncConnection[Any]):
+        class Dialed(Psycopg):
             @classmethod
             async def connect(cls, *_: Any, **__: Any) -> Any:
                 return await dialer.psycopg()
@@ -123,7 +60,7 @@ class _Psycopg:
 
     async def acquire(self) -> PsycopgSession:
         try:
-            return PsycopgSession(await self._pool.getconn())
+            return (await self._pool.getconn()).session
         except psycopg_pool.PoolTimeout as error:
             raise Failure("acquire_timeout", f"PoolTimeout: {error}") from None
         except psycopg_pool.TooManyRequests as error:
@@ -141,8 +78,9 @@ class _SQLAlchemy:
 
     def __init__(self, pool: AppPool, dialer: Dialer) -> None:
         def connect() -> Any:
-            return PsycopgSession(await_(dialer.psycopg()))
+            return await_(dialer.psycopg()).session
 
+        self._checkouts: dict[PsycopgSession, Any] = {}
         size, lifetime = pool.max_size.value, pool.max_lifetime.value
         kept = max(1, min(size, pool.max_idle.value))  # To SQLAlchemy, 0 means no limit.
         self._pool = AsyncAdaptedQueuePool(
@@ -162,10 +100,13 @@ class _SQLAlchemy:
             checkout: Any = await greenlet_spawn(self._pool.connect)
         except exc.TimeoutError as error:
             raise Failure("acquire_timeout", f"sqlalchemy.exc.TimeoutError: {error.args[0]}") from None
-        return PsycopgSession(checkout.dbapi_connection.connection, checkout)
+        session: PsycopgSession = checkout.dbapi_connection
+        self._checkouts[session] = checkout
+        return session
 
     async def release(self, session: Any) -> None:
-        await greenlet_spawn(session.checkout.invalidate if session.connection.closed else session.checkout.close)
+        checkout = self._checkouts.pop(session)
+        await greenlet_spawn(checkout.invalidate if session.closed else checkout.close)
 
     async def close(self) -> None:
         await greenlet_spawn(self._pool.dispose)
@@ -209,27 +150,21 @@ class _Asyncpg:
 class _Core:
     def __init__(self, pool: AppPool, dialer: Dialer) -> None:
         self._settings = pool
-        self._sessions: dict[Psycopg, LibpqSession] = {}
         self._pool = AsyncPool.from_policy(dialer.psycopg, app_policy(pool))
 
     async def open(self) -> None:
         """It began to fill when it was made."""
 
-    async def acquire(self) -> LibpqSession:
+    async def acquire(self) -> PsycopgSession:
         try:
-            connection = await self._pool.acquire()
+            return (await self._pool.acquire()).session
         except PoolTimeout:
             raise Failure("acquire_timeout", self._settings.timeout_error) from None
         except PoolFull as error:
             raise Failure("queue_full", str(error)) from None
-        if connection not in self._sessions:
-            self._sessions[connection] = LibpqSession(connection, self._settings)
-        return self._sessions[connection]
 
     async def release(self, session: Any) -> None:
         await self._pool.release(session.connection)
-        if session.connection.closed:
-            del self._sessions[session.connection]
 
     async def close(self) -> None:
         await self._pool.close()

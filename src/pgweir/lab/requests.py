@@ -1,48 +1,22 @@
 """A service's requests, for real. They mean what they do in the simulator, and one seed gives both the same luck."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Final
+from typing import Final
 
+from pgweir.lab.bench import Bench
 from pgweir.lab.causes import Failure, failure_of
-from pgweir.lab.pools import Dialer, pool_for
+from pgweir.lab.dialer import Dialer, driver_of
+from pgweir.lab.pools import pool_for
 from pgweir.lab.sessions import Session
-from pgweir.lab.timing import Calibration, Clock, Lags, sleep_argument
-from pgweir.sim.engine.books import Books
+from pgweir.lab.timing import Pacer, sleep_argument
 from pgweir.sim.engine.dice import Draws, Shape
 from pgweir.sim.engine.meter import Meter
-from pgweir.stack import NEVER, Service, Work
+from pgweir.stack import NEVER, Service, Stack, Work
 
 SHORTEST_PAUSE: Final = 0.001
 """After a failure. A caller that never paused would keep the event loop to itself."""
-
-
-class Bench:
-    """What all the services of one run share."""
-
-    def __init__(self, books: Books, calibration: Calibration) -> None:
-        self.books = books
-        self.calibration = calibration
-        self.clock = Clock()
-        self.errors: dict[str, str] = {}
-        self.late_arrivals = Lags()
-        self.late_wakeups = Lags()
-        self.served = 0
-        self.failed = 0
-        self.tasks: set[asyncio.Task[Any]] = set()
-        self.crash: BaseException | None = None
-
-    def spawn[T](self, job: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(job)
-        self.tasks.add(task)
-        task.add_done_callback(self._reap)
-        return task
-
-    def _reap(self, task: asyncio.Task[Any]) -> None:
-        self.tasks.discard(task)
-        if not task.cancelled():
-            self.crash = self.crash or task.exception()
 
 
 class Process:
@@ -61,18 +35,17 @@ class Process:
 
 
 class Traffic:
-    def __init__(self, bench: Bench, index: int, service: Service) -> None:
+    def __init__(self, bench: Bench, stack: Stack, service: Service) -> None:
         self.bench = bench
         self.work = work = service.work
         self.meter = Meter()
         self.serving: list[Process] = []
         self.arrivals = 0
         self.in_flight = 0
-        self.index = index
+        self.index = stack.services.index(service)
+        self.driver = driver_of(stack, service)
         self._shape = Shape(work)
-        self._owed_ms = 0.0
-        trips = 2 if work.transaction_block.value or work.in_transaction.value else 0  # BEGIN and COMMIT.
-        self._overhead_ms = (bench.calibration.overhead + trips * bench.calibration.round_trip) * 1000
+        self.pacer = Pacer(bench.calibration, 2 if self.driver.sends_blocks else 0)  # BEGIN and COMMIT.
 
     async def request(self, seed: int, due_us: int) -> bool:
         """Follow one request to its answer, and say whether it succeeded."""
@@ -113,13 +86,6 @@ class Traffic:
             return task.result()
         attempt.give_up(task.cancel)
         return Failure("deadline", "the caller's own deadline passes")
-
-    def sleep_ms(self, hold_us: int) -> int:
-        """The sleep that makes a transaction take this long. What is lost to rounding is carried to the next."""
-        wanted_ms = max(0.0, hold_us / 1000 - self._overhead_ms) + self._owed_ms
-        whole_ms = round(wanted_ms)
-        self._owed_ms = wanted_ms - whole_ms
-        return whole_ms
 
 
 class Attempt:
@@ -163,7 +129,7 @@ class Attempt:
         session = None
         for left in reversed(range(work.transactions.value)):
             session = session or await self._acquire()
-            if pins or work.transaction_block.value:
+            if self._traffic.driver.sends_blocks:
                 await self._begin(session)
             await self._query(session)
             if not pins:
@@ -187,12 +153,12 @@ class Attempt:
 
     async def _query(self, session: Session) -> None:
         traffic, draws = self._traffic, self._draws
-        sleep_ms = traffic.sleep_ms(draws.transaction_us())
+        sleep_ms = traffic.pacer.sleep_ms(draws.transaction_us())
         self._querying = session
         ran, took = await session.query(draws.statement, sleep_argument(sleep_ms))
         self._querying = None
         if sleep_ms:
-            traffic.bench.late_wakeups.add(round((took - sleep_ms / 1000 - traffic.bench.calibration.oversleep) * 1e6))
+            traffic.bench.late_wakeups.add(traffic.pacer.overslept_us(sleep_ms, took))
         if ran != draws.statement:
             raise Failure("wrong_statement", "no error: another client's statement of the same name ran")
 

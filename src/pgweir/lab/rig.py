@@ -14,7 +14,7 @@ import psycopg
 from psycopg.sql import SQL, Identifier
 
 from pgweir.lab.programs import Program
-from pgweir.lab.servers import ADMIN, PgBouncer, Postgres
+from pgweir.lab.servers import PgBouncer, Postgres
 from pgweir.stack import Component, Database, Pooler, Server, Stack
 
 _NOT_IN_INI: Final = frozenset({
@@ -34,12 +34,12 @@ _LOGGING: Final = {
     "log_min_messages": "log",  # In the server's log, this ranks above ERROR.
 }
 _PROBE: Final = "pgweir_probe"
-_RESERVED_NAMES: Final = frozenset({ADMIN, _PROBE, "pgbouncer", "public", "none", "template0", "template1"})
+_RESERVED_NAMES: Final = frozenset({"pgbouncer", "public", "none", "template0", "template1"})
 
 
 def plain(name: str) -> str:
     """A role's or database's name, or a stand-in for one that needs quoting or that a program keeps for itself."""
-    if re.fullmatch(r"(?!pg_)\w{1,63}", name, re.ASCII) and name not in _RESERVED_NAMES:
+    if re.fullmatch(r"(?!pg_|pgweir_)\w{1,63}", name, re.ASCII) and name not in _RESERVED_NAMES:
         return name
     return "name_" + hashlib.sha256(name.encode()).hexdigest()[:12]
 

@@ -16,9 +16,11 @@ from psycopg import pq
 
 from pgweir.core.statements import StatementCache
 from pgweir.lab.causes import failure_of
-from pgweir.stack import AppPool
+from pgweir.stack.pool_kinds import PoolKind
 
-type Psycopg = psycopg.AsyncConnection[Any]
+
+class Psycopg(psycopg.AsyncConnection[Any]):
+    session: PsycopgSession
 
 
 def sleep_query(statement: int, parameter: str = "$1") -> str:
@@ -26,6 +28,9 @@ def sleep_query(statement: int, parameter: str = "$1") -> str:
 
 
 class Session(Protocol):
+    @property
+    def closed(self) -> bool: ...
+
     async def query(self, statement: int, seconds: float) -> tuple[int, float]: ...
 
     async def command(self, sql: str) -> None: ...
@@ -35,10 +40,12 @@ class Session(Protocol):
 
 
 class PsycopgSession:
-    def __init__(self, connection: Psycopg, checkout: Any = None) -> None:
+    def __init__(self, connection: Psycopg) -> None:
         self.connection = connection
-        self.checkout = checkout
-        """What the pool wants back, if that is not the connection."""
+
+    @property
+    def closed(self) -> bool:
+        return self.connection.closed
 
     async def query(self, statement: int, seconds: float) -> tuple[int, float]:
         cursor = await self.connection.execute(sleep_query(statement, "%s").encode(), (seconds,))
@@ -49,6 +56,7 @@ class PsycopgSession:
         await self.connection.execute(sql.encode(), prepare=False)
 
     def close(self) -> None:
+        """To SQLAlchemy's pool, this object is the connection."""
         self.connection.pgconn.finish()
 
     def sever(self) -> None:
@@ -59,6 +67,10 @@ class PsycopgSession:
 class AsyncpgSession:
     def __init__(self, connection: Any) -> None:
         self.connection = connection
+
+    @property
+    def closed(self) -> bool:
+        return bool(self.connection.is_closed())
 
     async def query(self, statement: int, seconds: float) -> tuple[int, float]:
         ran, _, took = await self.connection.fetchrow(sleep_query(statement), seconds)
@@ -72,74 +84,74 @@ class AsyncpgSession:
 
 
 class LibpqSession(PsycopgSession):
-    """Stands in for the driver of another language: it names and keeps prepared statements as that one does."""
+    """Stands in for any driver, at a fraction of its cost: it names and keeps prepared statements as that one does."""
 
-    def __init__(self, connection: Psycopg, pool: AppPool) -> None:
+    def __init__(self, connection: Psycopg, traits: PoolKind, kept: int = 0, prepares_apart: bool = False) -> None:
         super().__init__(connection)
-        self._pool = pool
+        self._traits, self._kept, self._prepares_apart = traits, kept, prepares_apart
         self._runs = Counter[int]()
         self._cache = StatementCache()
         self._names: dict[int, bytes] = {}
         self._named = 0
 
     async def query(self, statement: int, seconds: float) -> tuple[int, float]:
-        libpq, parameters = self.connection.pgconn, [b"%f" % seconds]
-        if name := await self._prepare(statement):
-            libpq.send_query_prepared(name, parameters)
-        else:
-            libpq.send_query_params(sleep_query(statement).encode(), parameters)
+        libpq, traits = self.connection.pgconn, self._traits
+        text, parameters = sleep_query(statement).encode(), [b"%f" % seconds]
+        self._runs[statement] += 1
         try:
-            result = await self._result()
+            libpq.enter_pipeline_mode()
+            if self._runs[statement] < traits.prepares_on_run or not self._kept:
+                libpq.send_query_params(text, parameters)
+            else:
+                if not self._cache.use(statement):
+                    self._prepare(statement, text)
+                    if self._prepares_apart:
+                        await self._exchange()
+                        libpq.enter_pipeline_mode()
+                libpq.send_query_prepared(self._names[statement], parameters)
+            result = await self._exchange()
         except psycopg.Error as error:
-            if self._pool.traits.prepares_again and failure_of(error).cause == "prepared_statement_missing":
+            cause = failure_of(error).cause
+            if cause == "prepared_statement_exists" or (
+                cause == "prepared_statement_missing" and traits.prepares_again
+            ):
                 self._cache.forget(statement)
             raise
         return int(result.get_value(0, 0) or 0), float(result.get_value(0, 2) or 0)
 
     async def command(self, sql: str) -> None:
-        self.connection.pgconn.send_query(sql.encode())
-        await self._result()
+        self.connection.pgconn.enter_pipeline_mode()
+        self.connection.pgconn.send_query_params(sql.encode(), None)
+        await self._exchange()
 
-    async def _prepare(self, statement: int) -> bytes | None:
-        pool, libpq = self._pool, self.connection.pgconn
-        self._runs[statement] += 1
-        names = pool.prepared_statements.value and pool.statement_cache_size.value
-        if not names or self._runs[statement] < pool.traits.prepares_on_run:
-            return None
-        if not self._cache.has(statement):
-            self._named += 1
-            name = pool.traits.statement_name.format(
-                statement if pool.traits.names_by == "text" else self._named
-            ).encode()
-            libpq.send_prepare(name, sleep_query(statement).encode())
-            await self._result()
-            self._names[statement] = name
-        self._cache.use(statement)
-        if (oldest := self._cache.evict(pool.statement_cache_size.value)) is not None:
+    def _prepare(self, statement: int, text: bytes) -> None:
+        libpq, traits = self.connection.pgconn, self._traits
+        if (oldest := self._cache.evict(self._kept)) is not None:
             libpq.send_close_prepared(self._names.pop(oldest))
-            await self._result()
-        return self._names[statement]
+        self._named += 1
+        name = traits.statement_name.format(statement if traits.names_by == "text" else self._named).encode()
+        self._names[statement] = name
+        libpq.send_prepare(name, text)
 
-    async def _result(self) -> pq.abc.PGresult:
+    async def _exchange(self) -> pq.abc.PGresult:
+        """Send what is queued in one round trip, and give its last result."""
         libpq, loop = self.connection.pgconn, asyncio.get_running_loop()
         results: list[pq.abc.PGresult] = []
-        answered = loop.create_future()
-        descriptor = libpq.socket
+        answered, descriptor = loop.create_future(), libpq.socket
 
         def read() -> None:
-            try:
+            with suppress(psycopg.OperationalError):  # The socket has closed. What came before it says why.
                 libpq.consume_input()
-                while not libpq.is_busy():
-                    if (result := libpq.get_result()) is None:
-                        break
+            while not libpq.is_busy():
+                result = libpq.get_result()
+                if result and result.status != pq.ExecStatus.PIPELINE_SYNC:
                     results.append(result)
-                else:
+                elif result or self.connection.closed:
+                    loop.remove_reader(descriptor)
+                    answered.set_result(None)
                     return
-            except psycopg.OperationalError:  # The socket has closed. What came before it says why.
-                results.append(libpq.make_empty_result(pq.ExecStatus.FATAL_ERROR))
-            loop.remove_reader(descriptor)
-            answered.set_result(None)
 
+        libpq.pipeline_sync()
         loop.add_reader(descriptor, read)
         try:
             await asyncio.shield(answered)
@@ -148,6 +160,10 @@ class LibpqSession(PsycopgSession):
                 await self.connection.cancel_safe()
             await asyncio.shield(answered)
             raise
-        if results[0].status == pq.ExecStatus.FATAL_ERROR:
-            raise psycopg.OperationalError(results[0].get_error_message())
-        return results[0]
+        finally:
+            with suppress(psycopg.OperationalError):
+                libpq.exit_pipeline_mode()  # The pool tests an idle connection with a plain query.
+        failed = [result for result in results if result.status == pq.ExecStatus.FATAL_ERROR]
+        if failed or not results:
+            raise psycopg.OperationalError((failed[0] if failed else libpq).get_error_message())
+        return results[-1]

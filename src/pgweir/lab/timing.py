@@ -1,19 +1,20 @@
 """Keeping time on a real machine: what it adds to a query, and how late it runs."""
 
 import asyncio
-import statistics
 import time
 from collections.abc import Awaitable
+from typing import Final
 
-import psycopg
 from msgspec import Struct
 
-from pgweir.lab.sessions import LibpqSession
+from pgweir.lab.sessions import LibpqSession, Psycopg
 from pgweir.sim.engine.books import Histogram
 from pgweir.stack import AppPool
 
-_PROBES = 15
-_PROBE_MS = 5
+MOST_MADE_UP: Final = 0.02
+"""The share by which a query may be cut, to make up for others that woke late."""
+_PROBES: Final = 15
+_PROBE_MS: Final = 5
 
 
 def sleep_argument(milliseconds: int) -> float:
@@ -22,9 +23,11 @@ def sleep_argument(milliseconds: int) -> float:
 
 
 class Calibration(Struct, frozen=True, kw_only=True):
-    """Medians on the idle server, in seconds."""
+    """Seconds, each the least of several tries on the idle server: whatever else runs can only add to them."""
 
+    connect: float
     login: float
+    """The connect, and what the first query takes beyond a later one."""
     round_trip: float
     overhead: float
     """What a query takes beyond its sleep, as the client sees it."""
@@ -33,19 +36,22 @@ class Calibration(Struct, frozen=True, kw_only=True):
 
 
 async def calibrate(dsn: str) -> Calibration:
-    logins, trips, overheads, oversleeps = [], [], [], []
+    connects, logins, trips, overheads, oversleeps = [], [], [], [], []
     for _ in range(_PROBES):
-        connecting, connection = await _timed(psycopg.AsyncConnection.connect(dsn, autocommit=True))
+        connecting, connection = await _timed(Psycopg.connect(dsn, autocommit=True))
         async with connection:
-            session = LibpqSession(connection, AppPool())
+            session = LibpqSession(connection, AppPool().traits)
             first, _ = await _timed(session.query(0, 0))  # A new backend has its catalogs still to read.
             elapsed, (_, took) = await _timed(session.query(0, sleep_argument(_PROBE_MS)))
             trips.append((await _timed(session.command("SELECT")))[0])
+        connects.append(connecting)
         logins.append(connecting + first)
         overheads.append(elapsed - _PROBE_MS / 1000)
         oversleeps.append(took - _PROBE_MS / 1000)
-    login, trip, overhead, oversleep = map(statistics.median, (logins, trips, overheads, oversleeps))
-    return Calibration(login=round(login - trip, 4), round_trip=trip, overhead=overhead, oversleep=oversleep)
+    connect, login, trip, overhead, oversleep = map(min, (connects, logins, trips, overheads, oversleeps))
+    return Calibration(
+        connect=connect, login=round(login - trip, 4), round_trip=trip, overhead=overhead, oversleep=oversleep
+    )
 
 
 async def _timed[T](job: Awaitable[T]) -> tuple[float, T]:
@@ -54,7 +60,32 @@ async def _timed[T](job: Awaitable[T]) -> tuple[float, T]:
     return time.monotonic() - start, value
 
 
+class Pacer:
+    """Chooses each query's sleep, so that transactions take the time that was drawn for them.
+
+    What one gains or loses, by rounding or by waking late, is made up by those after it: near saturation a queue
+    follows the mean, and a steady 1% would move it far.
+    """
+
+    def __init__(self, calibration: Calibration, extra_trips: int) -> None:
+        self._oversleep = calibration.oversleep
+        self._overhead_ms = (calibration.overhead + extra_trips * calibration.round_trip) * 1000
+        self._ahead_ms = 0.0
+
+    def sleep_ms(self, hold_us: int) -> int:
+        wanted_ms = max(0.0, hold_us / 1000 - self._overhead_ms)
+        whole_ms = round(max(wanted_ms + self._ahead_ms, wanted_ms * (1 - MOST_MADE_UP) - 0.5, 0))
+        self._ahead_ms += wanted_ms - whole_ms
+        return whole_ms
+
+    def overslept_us(self, sleep_ms: int, took_s: float) -> int:
+        late_ms = (took_s - self._oversleep) * 1000 - sleep_ms
+        self._ahead_ms -= late_ms
+        return round(late_ms * 1000)
+
+
 class Lag(Struct, frozen=True):
+    count: int
     mean_ms: float
     p99_ms: float
 
@@ -70,7 +101,7 @@ class Lags:
 
     def summary(self) -> Lag:
         mean_ms = self._total_us / max(1, self._histogram.count) / 1000
-        return Lag(round(max(0.0, mean_ms), 2), self._histogram.quantile_ms(0.99) or 0.0)
+        return Lag(self._histogram.count, round(max(0.0, mean_ms), 2), self._histogram.quantile_ms(0.99) or 0.0)
 
 
 class Clock:
@@ -81,6 +112,10 @@ class Clock:
 
     def restart(self) -> None:
         self._zero_ns = time.monotonic_ns()
+        self._zero_of_day = time.time()
+
+    def time_of_day(self, time_us: int) -> float:
+        return self._zero_of_day + time_us / 1e6
 
     @property
     def now_us(self) -> int:

@@ -13,10 +13,10 @@ from pgweir.lab.programs import MissingProgram, Program, find_pgbouncer, find_po
 from pgweir.lab.rig import Rig
 from pgweir.lab.run import Measurement, Progress, Run
 from pgweir.lab.sandbox import LabError
-from pgweir.lab.timing import Lag, calibrate
+from pgweir.lab.timing import MOST_MADE_UP, Lag, calibrate
 from pgweir.sim import Result, simulate
 from pgweir.sim.inputs import require_runnable, route_of
-from pgweir.stack import Stack, Work, assumed
+from pgweir.stack import Basis, Origin, Stack, Value, Work
 
 _NUDGES: Final = (1, 0.99, 0.995, 1.005, 1.01)
 """The lab holds a query's time to about 1%. Near saturation, that alone moves a queue far."""
@@ -65,7 +65,7 @@ def run_lab(
 
     with Rig(stack, postgres, pgbouncer) as rig:
         calibration = asyncio.run(calibrate(rig.probe_dsn), loop_factory=uvloop.new_event_loop)
-        login = assumed(calibration.login, "measured in the lab")
+        login = Value(calibration.login, Origin(Basis.LIVE))
         stack = stack.replacing(*(server.with_(connect_time=login) for server in stack.servers))
         predictions = [simulate(_slowed(stack, factor), seed=seed) for factor in _NUDGES]
         rig.hold_other_connections()
@@ -120,7 +120,7 @@ def _disturbances(stack: Stack, found: Measurement) -> list[str]:
         f"{what} {lag.mean_ms:,g} ms late on average, and {lag.p99_ms:,g} ms at p99"
         for what, lag, most_mean_ms in (
             ("the load generator sent requests", found.late_arrivals, min(mean_ms, capacity_ms + TIMER_GRAIN_MS / 2)),
-            ("the machine ran PostgreSQL's backends", found.late_wakeups, capacity_ms),
+            ("the machine ran PostgreSQL's backends", found.late_wakeups, capacity_ms + MOST_MADE_UP * query_ms),
         )
         if lag.mean_ms > most_mean_ms or lag.p99_ms > p99_ms
     ]

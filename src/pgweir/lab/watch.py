@@ -1,6 +1,7 @@
 """What the servers and poolers are doing, from their own statistics and logs."""
 
 import asyncio
+import math
 import re
 import time
 from contextlib import suppress
@@ -14,56 +15,59 @@ from pgweir.sim.engine.meter import Meter
 
 _POLL_S: Final = 0.1
 _BUSY: Final = "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend' AND state = 'active'"
-_LOG_LINE: Final = re.compile(
-    rf"^([\d.]+) (\d+) (?:\w+ LOG:  (connection authorized(?!: user={ADMIN} )|disconnection)|(53300) FATAL)",
-    re.MULTILINE,
-)
-_VERDICT_S: Final = 0.05
-"""PostgreSQL logs a login as authorized, and only then tests its limits. A refusal follows within this time."""
+_LOGIN: Final = "00000 LOG:  connection authorized"
+_EXIT: Final = "00000 LOG:  disconnection"
+_REFUSAL: Final = "53300 FATAL"
+_LOG_LINE: Final = re.compile(rf"^([\d.]+) (\d+) ({_LOGIN}(?!: user=pgweir_)|{_EXIT}|{_REFUSAL})", re.MULTILINE)
 
 
 class ServerWatch:
-    """Connections are counted from the log, since samples would miss short ones, and so the true peak."""
+    """Samples would miss short connections, and so the true peak. They are counted from the log, after the run."""
 
-    def __init__(self, postgres: Postgres, total: Meter) -> None:
+    def __init__(self, postgres: Postgres) -> None:
+        self.busy = 0
         self.meter = Meter()
         self.meter.replicas = 1
         self._postgres = postgres
-        self._total = total
-        self._read_to = (postgres.folder / "log").stat().st_size
-        self._recent: list[tuple[str, str, str, str]] = []
-        self._open: set[str] = set()
+        self._events: list[tuple[float, str, int]] = []
 
     async def poll(self) -> None:
         # A replication connection has a slot of its own, so the watcher takes none from the stack.
         dsn = self._postgres.dsn(ADMIN, "postgres", replication="database")
         async with await psycopg.AsyncConnection.connect(dsn, autocommit=True, prepare_threshold=None) as connection:
             while True:
-                [(self.meter.busy,)] = await (await connection.execute(_BUSY)).fetchall()
+                [(self.busy,)] = await (await connection.execute(_BUSY)).fetchall()
+                self._events.append((time.time(), "busy", self.busy))
                 await asyncio.sleep(_POLL_S)
 
-    def read_log(self) -> None:
-        with (self._postgres.folder / "log").open("rb") as log:
-            log.seek(self._read_to)
-            text = log.read().rpartition(b"\n")[0]
-        self._read_to += len(text)
-        lines = self._recent + _LOG_LINE.findall(text.decode(errors="replace"))
-        refused = {pid for _, pid, _, refusal in lines if refusal}
-        settled = time.time() - _VERDICT_S
-        self._recent = [line for line in lines if float(line[0]) > settled]
-        for logged, pid, event, refusal in lines:
-            if float(logged) > settled:
-                continue
-            if refusal:
-                self.meter.usage.refused += 1
-            elif event != "disconnection" and pid not in refused:
-                self._open.add(pid)
-                self.meter.opened()
-                self._total.opened()
-            elif event == "disconnection" and pid in self._open:
-                self._open.remove(pid)
-                self.meter.open -= 1
-                self._total.open -= 1
+    def read_log(self, login_s: float) -> None:
+        """A login is logged early, before its limits are tested, and an exit late; so it counts from `login_s` on."""
+        logins: dict[str, float] = {}
+        for logged, pid, event in _LOG_LINE.findall(self._postgres.log):
+            at, since = float(logged), logins.pop(pid, math.inf)
+            if event == _LOGIN:
+                logins[pid] = at + login_s
+            elif event == _REFUSAL:
+                self._events.append((at, "refused", 1))
+            elif since < at:
+                self._events += [(since, "open", 1), (at, "open", -1)]
+        self._events += [(since, "open", 1) for since in logins.values()]
+        self._events.sort(reverse=True)
+
+    def replay(self, until: float, all_servers: Meter) -> None:
+        """Bring the meters to where they stood at this time of day."""
+        while self._events and self._events[-1][0] <= until:
+            match self._events.pop()[1:]:
+                case "busy", count:
+                    self.meter.busy = count
+                case "refused", _:
+                    self.meter.usage.refused += 1
+                case "open", 1:
+                    self.meter.opened()
+                    all_servers.opened()
+                case _:
+                    self.meter.open -= 1
+                    all_servers.open -= 1
 
 
 async def poll_pooler(instance: PgBouncer, meter: Meter) -> None:
