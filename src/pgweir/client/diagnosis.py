@@ -32,7 +32,7 @@ class Look:
         self._subject = subject
         if subject.closing_returns:
             for key, claim in ledger.holds.copy().items():
-                if status_of(claim.connection) == BROKEN:
+                if self._is_taken_back(claim):
                     ledger.settle(key)
         self._waits = list(ledger.waits)
         self.holds = sorted(ledger.holds.copy().values(), key=lambda claim: claim.taken_us)
@@ -48,9 +48,12 @@ class Look:
         """Whether nobody can return it any more. Unlike an ended owner, who may have passed it on, this is certain."""
         keepers = self._subject.keepers
         # Beside the pool's own references, there are the claim's and the argument's.
-        if keepers and sys.getrefcount(hold.connection) <= keepers + 2 and not hold.returned_us:
+        if keepers and sys.getrefcount(hold.connection) <= keepers + 2 and not self._is_taken_back(hold):
             hold.dropped = True
         return hold.collected or hold.dropped
+
+    def _is_taken_back(self, hold: Claim) -> bool:
+        return bool(hold.returned_us) or (self._subject.closing_returns and status_of(hold.connection) == BROKEN)
 
     def is_ownerless(self, hold: Claim) -> bool:
         return _has_ended(hold.task or hold.thread)
@@ -70,24 +73,23 @@ class Look:
 
     @cached_property
     def deadlock(self) -> list[Claim]:
-        """Every hold, if the pool is full and each one's owner waits for it. Otherwise none."""
-        stuck = self._waits and self.is_full and all(self.wait_of(hold) and not hold.returned_us for hold in self.holds)
-        return self.holds if stuck else []
+        """Every hold that could yet come back, if the pool is full and each one's owner waits for it. Else none."""
+        if not (self._waits and self.is_full):
+            return []
+        live = [hold for hold in self.holds if not self.is_lost(hold)]
+        stuck = all(map(self.wait_of, live)) and not any(hold.returned_us for hold in self.holds)
+        return live if stuck else []
 
     def report(self, hold: Claim, kind: Kind) -> Report:
         owner = hold.task or hold.thread
         wait = self.wait_of(hold) if kind in (Kind.NESTED, Kind.DEADLOCK) else None
-        reason = self._reason(hold, kind)  # Before anything here refers to the connection.
-        handle, connection = hold.handle, hold.connection
-        if connection is None and handle is not None:
-            connection = handle()
         return Report(
             pool=self._name,
             kind=kind,
             age=self.age(hold),
             owner=f'{"task" if hold.task else "thread"} "{_name(owner)}"',
-            reason=reason,
-            in_transaction=hold.collected_in_transaction if hold.collected else in_transaction(connection),
+            reason=self._reason(hold, kind),
+            in_transaction=hold.collected_in_transaction if hold.collected else in_transaction(hold.connection),
             stack=sites_of(hold.trail),
             now=sites_of(wait.trail) if wait else _whereabouts(hold) if kind is Kind.LONG_HOLD else (),
         )

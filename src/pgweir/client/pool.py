@@ -161,7 +161,7 @@ class AsyncPool[C](BasePool[Callable[[], Awaitable[C]], TaskLender]):
         claim = self._lender.ask(timeout)
         if claim.signal is not None:
             await self._turn(claim)
-        return claim.connection  # type: ignore[no-any-return]
+        return claim.deliver()  # type: ignore[no-any-return]
 
     async def release(self, connection: C) -> None:
         if job := self._lender.release(connection, None):
@@ -202,7 +202,7 @@ class _AsyncLease[C]:
         claim = self._claim = self._pool._lender.ask(self._timeout)
         if claim.signal is not None:
             await self._pool._turn(claim)
-        self._connection: C = claim.connection
+        self._connection: C = claim.deliver()
         return self._connection
 
     async def __aexit__(self, kind: object, error: object, traceback: object) -> None:

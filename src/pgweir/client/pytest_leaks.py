@@ -11,10 +11,11 @@ import pytest
 import sqlalchemy
 
 from pgweir.client import tracker
+from pgweir.client.adapters import watch_of
 from pgweir.client.engine.ledger import Claim
 from pgweir.client.reports import Kind
 from pgweir.client.tracker import Watch
-from pgweir.client.watching import attach, watch_of
+from pgweir.client.watching import attach
 
 _ACQUIRES: Final = (
     (sqlalchemy.Pool, "connect"),

@@ -27,11 +27,13 @@ from pgweir.client.subject import Subject
 from pgweir.readers.scenario_writer import to_toml
 from pgweir.stack import Stack
 
-STACK_DEPTH: Final = 6
+STACK_DEPTH: Final = 4
 _REPEAT_AFTER: Final = 60.0
 """Seconds before a call site's report is logged again, with its new count."""
 _DEADLOCK_AFTER: Final = 1.0
 """A thread that passed its connection on, and then asks for another, looks deadlocked too, but only for a moment."""
+_EXPLANATIONS_PER_S: Final = 10
+"""Further timeouts share the last list of holders: a look for each of a long queue would stall the process."""
 
 _log: Final = logging.getLogger("pgweir")
 
@@ -69,6 +71,8 @@ class Watch:
         self._lock = threading.RLock()
         self._groups: dict[tuple[Kind, Site], _Group] = {}
         self._collected: deque[Claim] = deque()
+        self._explained: deque[float] = deque(maxlen=_EXPLANATIONS_PER_S)
+        self._holders = ""
         self._leaks_before = 0
         self._judging = False
         self._patrolling = False
@@ -93,6 +97,8 @@ class Watch:
         self.ledger.on_next_use = self._rouse
         self._metrics.open()
         self._judging = True
+        if self.ledger.holds:
+            self._rouse()
 
     def reports(self) -> list[Report]:
         """Look at the pool now, and return every report that stands."""
@@ -133,15 +139,20 @@ class Watch:
     def explain(self, failed: Claim | None) -> str:
         """Who holds the connections that an acquire could not get."""
         with _guarded():
-            look = self.look()
-            with self._lock:
-                self._judge_waits(look, failed)
-            self._log_news()
-            lines = [f'Holders of pool "{self.name}":', *(f"  {line}" for line in look.holders())] if look.holds else []
-            if failed and failed.verdict == Kind.DEADLOCK:
-                lines.append(f"This is a deadlock. {DEADLOCK}")
-            return "\n".join(lines)
+            if len(self._explained) < _EXPLANATIONS_PER_S or time.monotonic() - self._explained[0] >= 1:
+                self._look_at_holders(failed)
+            deadlocked = failed and failed.verdict == Kind.DEADLOCK
+            return self._holders + (f"\nThis is a deadlock. {DEADLOCK}" if deadlocked else "")
         return ""
+
+    def _look_at_holders(self, failed: Claim | None) -> None:
+        look = self.look()
+        lines = [f'Holders of pool "{self.name}":', *look.holders()] if look.holds else []
+        self._holders = "\n  ".join(lines)
+        self._explained.append(time.monotonic())
+        with self._lock:
+            self._judge_waits(look, failed)
+        self._log_news()
 
     # Judging.
 

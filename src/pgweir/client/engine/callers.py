@@ -41,6 +41,8 @@ class Owner:
     def __init__(self, runner: object, name: str) -> None:
         self.ref: Any = weak_ref(runner)
         self.name = name
+        self.last_task: Owner | None = None
+        """Of a thread. A task that acquires once is likely to do so again."""
 
 
 def this_thread() -> Owner:
@@ -52,10 +54,15 @@ def this_thread() -> Owner:
     return owner
 
 
-def this_task() -> Owner | None:
+def this_task(thread: Owner) -> Owner | None:
     loop = running_loop()
     task = None if loop is None else _current_task(loop)
-    return None if task is None else Owner(task, task.get_name())
+    if task is None:
+        return None
+    owner = thread.last_task
+    if owner is None or owner.ref is not weak_ref(task):
+        owner = thread.last_task = Owner(task, task.get_name())
+    return owner
 
 
 def trail(frame: FrameType | None, depth: i64) -> list[Any]:

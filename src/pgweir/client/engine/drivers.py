@@ -20,6 +20,7 @@ BROKEN: Final = 4
 UNTOLD: Final = 5
 
 _PING: Final = "SELECT 1"
+_CANCEL_TIMEOUT: Final = 1.0
 
 
 class Driver:
@@ -35,6 +36,9 @@ class Driver:
 
     def roll_back(self, raw: Any) -> Any:
         return raw.rollback()
+
+    def close(self, raw: Any) -> Any:
+        return raw.close()
 
     def sever(self, raw: Any) -> None:
         """Make a call that hangs on the network fail. Unlike closing, this is safe while the call is under way."""
@@ -69,6 +73,13 @@ class Psycopg(Driver):
         raw.execute(_PING, prepare=False)
         raw.set_autocommit(autocommit)
 
+    def close(self, raw: Any) -> Any:
+        """The server would run an abandoned statement to its end, with its locks, beside the connection's successor."""
+        if self.status(raw) == ACTIVE:
+            with suppress(Exception):
+                raw.cancel_safe(timeout=_CANCEL_TIMEOUT)
+        raw.close()
+
 
 @final
 class AsyncPsycopg(Psycopg):
@@ -80,6 +91,15 @@ class AsyncPsycopg(Psycopg):
         await raw.set_autocommit(True)
         await raw.execute(_PING, prepare=False)
         await raw.set_autocommit(autocommit)
+
+    def close(self, raw: Any) -> Any:
+        return self._close(raw)
+
+    async def _close(self, raw: Any) -> None:
+        if self.status(raw) == ACTIVE:
+            with suppress(Exception):
+                await raw.cancel_safe(timeout=_CANCEL_TIMEOUT)
+        await raw.close()
 
 
 @final
@@ -126,8 +146,10 @@ def driver_of(raw: object) -> Driver:
 
 
 def status_of(connection: object) -> i64:
-    """Any connection's status, also behind SQLAlchemy's adapter. It reads memory only, so any thread may ask."""
+    """The status of any connection, SQLAlchemy adapter or psycopg `pgconn`. It reads memory only, in any thread."""
     try:
+        if hasattr(connection, "transaction_status"):
+            return i64(connection.transaction_status)
         raw = getattr(connection, "driver_connection", connection)
         return driver_of(raw).status(raw)
     except Exception:

@@ -27,12 +27,12 @@ class Claim:
     def __init__(self, steps: list[Any]) -> None:
         self.trail = steps
         self.thread: Owner = this_thread()
-        self.task: Owner | None = this_task()
+        self.task: Owner | None = this_task(self.thread)
         self.asked_us = clock_us()
         self.taken_us = 0
         self.returned_us = 0
         self.connection: Any = None
-        """While it is out, and only if the pool keeps it alive anyway."""
+        """What tells the connection's status, while it is out."""
         self.handle: Any = None
         """A weak reference to what the application was given, if the pool does not keep that alive."""
         self.dropped = False
@@ -49,6 +49,12 @@ class Claim:
         self.signal: Any = None
         self.conn: Conn | None = None
         self.failure: Fail | None = None
+        self.undelivered: Any = None
+        """Stands in for the application's reference, or a connection on its way there would look dropped."""
+
+    def deliver(self) -> Any:
+        connection, self.undelivered = self.undelivered, None
+        return connection
 
 
 @final
@@ -158,9 +164,11 @@ class Ledger:
         """The newest weak reference hears first, so this runs before SQLAlchemy's finalizer rolls back."""
         for key, claim in self.holds.copy().items():
             if claim.handle is handle:
-                if claim.connection is None:  # Its address was the key, and will be used again. Its place stays taken.
-                    self.holds[claim] = self.holds.pop(key)
                 claim.collected_in_transaction = in_transaction(claim.connection)
                 claim.collected = True
+                if key is claim.connection:  # Only we keep its socket open now. Its place in the pool stays taken.
+                    self.holds[claim] = claim
+                    self.holds.pop(key, None)
+                    claim.connection = None
                 for listener in self.on_collected:
                     listener(claim)

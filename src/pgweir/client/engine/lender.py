@@ -125,6 +125,7 @@ class Lender:
 
     def _lend(self, claim: Claim, conn: Conn, now_us: int) -> None:
         slot: Slot = conn.data
+        claim.undelivered = slot.raw
         self.ledger.lend(claim, id(slot.raw), slot.raw, now_us)
 
     # A release: `_settle`, then `_put_back`.
@@ -194,14 +195,15 @@ class Lender:
             self._grant(failure.waiter, conn)
 
     def _finish(self, job: Effect, conn: Conn, result: object, error: BaseException | None) -> None:
+        if isinstance(job, Open) and error is None and result is None:
+            error = TypeError("connect() returned None, not a connection")
         if isinstance(job, Open) and error is None:
             slot = conn.data = Slot(result)
             slot.driver.tell_when_lost(result, partial(self._lose, conn))
             self.ledger.publish("create", clock_us() - conn.born_us)
-        elif isinstance(job, Open) and isinstance(error, Exception) and self.core.refusal is None:
-            _log.warning('pool "%s" cannot connect: %s', self.name, error_text(error))
         with self._lock:
             core, now_us = self.core, clock_us()
+            was_refused = core.refusal is not None
             if isinstance(job, Close):
                 core.closed(conn, now_us)
             elif isinstance(job, Open):
@@ -209,6 +211,8 @@ class Lender:
             else:
                 core.cleaned(conn, now_us) if error is None else core.discard(conn, now_us)
             self._dispatch()
+        if isinstance(job, Open) and isinstance(error, Exception) and not was_refused:
+            _log.warning('pool "%s" cannot connect: %s', self.name, error_text(error))
 
     def _lose(self, conn: Conn, raw: object) -> None:
         with self._lock:

@@ -93,7 +93,8 @@ class TaskLender(Lender):
 
     def _ring(self) -> None:
         self.tick()
-        self._set_alarm()  # A loop's timers may fire a little early, and then the core has not asked again.
+        if not self.core.stopped:
+            self._set_alarm()  # A loop's timers may fire a little early, and then the core has not asked again.
 
     def _poke(self) -> None:
         if self._loop is not None:
@@ -115,6 +116,8 @@ class TaskLender(Lender):
             conn.data.job = None
         error = asyncio.CancelledError() if task.cancelled() else task.exception()
         self._finish(job, conn, task.result() if error is None else None, error)
+        if self.core.stopped and self._alarm is not None:
+            self._alarm.cancel()  # Or the loop would keep a closed pool alive until it rings.
 
     async def _work(self, job: Effect, conn: Conn) -> object:
         if isinstance(job, Open):
@@ -128,7 +131,7 @@ class TaskLender(Lender):
         timer = self._loop.call_later(self.patience, driver.sever, raw)
         try:
             if not isinstance(job, Clean):
-                return await raw.close()
+                return await driver.close(raw)
             if not job.reset:
                 await driver.ping(raw)
             if driver.status(raw) != IDLE:

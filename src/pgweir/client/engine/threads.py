@@ -29,7 +29,7 @@ class ThreadLender(Lender):
         self._inbox: SimpleQueue[tuple[Effect, Conn] | None] = SimpleQueue()
 
     def acquire(self, timeout: float | None) -> Any:
-        return self.take(timeout).connection
+        return self.take(timeout).deliver()
 
     def take(self, timeout: float | None) -> Claim:
         claim = self.ledger.ask()
@@ -70,7 +70,11 @@ class ThreadLender(Lender):
 
     def start(self) -> None:
         if not self.started and self._fill():
-            Thread(target=self._keep_house, name=f"pgweir {self.name}", daemon=True).start()
+            try:
+                Thread(target=self._keep_house, name=f"pgweir {self.name}", daemon=True).start()
+            except BaseException:
+                self.started = False  # The next caller tries again.
+                raise
 
     def disown(self) -> list[Conn]:
         self._inbox = SimpleQueue()
@@ -124,7 +128,7 @@ class ThreadLender(Lender):
             return raw
         slot: Slot = conn.data
         if isinstance(job, Close):
-            return slot.raw.close()
+            return slot.driver.close(slot.raw)
         timer = Timer(self.patience, slot.driver.sever, (slot.raw,))
         timer.start()
         try:
@@ -160,7 +164,7 @@ class Lease:
         if self._claim is not None:
             raise RuntimeError(ONE_BLOCK)
         claim = self._claim = self._lender.take(self._timeout)
-        self._raw = claim.connection
+        self._raw = claim.deliver()
         return self._raw
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
