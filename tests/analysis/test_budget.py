@@ -129,6 +129,19 @@ def test_more_logins_than_pairs_that_fit_is_a_warning():
     assert (finding.severity, "5 users can log in" in finding.message) == (Severity.WARNING, True)
 
 
+def test_every_tenant_is_not_taken_to_use_every_database():
+    tenants = [f"t{index}" for index in range(50)]
+    pooler = Pooler.of(databases=[Database.of(name) for name in tenants], logins=tuple(tenants))
+    (budget,) = budgets(Stack.of(servers=[Server.of()], poolers=[pooler]))
+    assert (budget.claim.steady, budget.complete) == (50 * 20, False)
+
+
+def test_a_services_node_sets_its_peak_against_the_replicas_of_that_stage():
+    stages = '[{ duration = "1s", rate = 90 }, { duration = "1s", rate = 100, replicas = 4 }]'
+    node = check(stack_of(service(size=10, more=f'work.query_time = "100ms"; load.stages = {stages}'))).nodes[0]
+    assert (node.demand, node.limit) == (pytest.approx(10), 40)
+
+
 def test_a_cap_makes_any_number_of_users_fit():
     (gap,) = budgets(stack_of("[pgbouncer]; max_db_connections = 50; databases.shop = {}"))[0].gaps
     assert gap.break_even == "any number fits, as they are held to 50 connections"

@@ -16,9 +16,12 @@ def test_erlang_c_matches_the_formula_in_exact_fractions(servers, load):
     assert erlang_c(servers, load) == pytest.approx(textbook_erlang_c(servers, load), rel=1e-9)
 
 
-def test_erlang_c_reaches_the_halfin_whitt_limit_for_a_million_servers():
-    # With sqrt(load) spare servers, the chance of waiting tends to 1 / (1 + Phi(1) / phi(1)).
-    assert erlang_c(1_001_000, 1_000_000) == pytest.approx(1 / (1 + 0.841345 / 0.241971), rel=2e-3)
+@pytest.mark.parametrize(("servers", "load"), [(100_300, 100_000), (100_300, 100_001), (201_000, 200_000)])
+def test_erlang_c_of_a_vast_pool_matches_the_recurrence(servers, load):
+    blocking = 1.0
+    for count in range(1, servers + 1):
+        blocking = load * blocking / (count + load * blocking)
+    assert erlang_c(servers, load) == pytest.approx(blocking / (1 - load / servers * (1 - blocking)), rel=1e-2)
     assert erlang_c(1_000_000_000, 45) == 0
 
 

@@ -92,7 +92,7 @@ def _pool_term(pool: Pool, phase: Phase) -> Term:
     known = pool.counted and ((limit.known and pool.fleet.copies.known) or ceiling < allowed)
     workings = f"{limit.times(factors)} = {at_least(known)}{number(allowed)}"
     if ceiling < allowed:
-        clients = pool.arriving(phase)
+        clients = pool.arriving[phase]
         reason = "min_pool_size holds" if ceiling > clients else "its clients can use only"
         workings += f", but {reason} {number(ceiling)}"
     return Term(

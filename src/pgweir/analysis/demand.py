@@ -96,17 +96,22 @@ def variability(work: Work) -> float:
     return 0.0 if work.distribution.value == "constant" else 1.0
 
 
-def application_station(client: Client, *, scaled: bool = False) -> Station | None:
-    """A service's own pools, at the stage that presses them hardest. `scaled` lets its autoscaler do all it can."""
+def stages(service: Service) -> list[tuple[float, int]]:
+    """The rate and the replicas of each stage."""
+    replicas, found = service.replicas.value, []
+    for step in service.load.steps:
+        replicas = step.replicas or replicas
+        found.append((service.rate_in(step), replicas))
+    return found
+
+
+def application_station(client: Client, least: int = 1) -> Station | None:
+    """A service's own pools, at the stage that presses them hardest, with at least so many replicas."""
     service, work = client.service, client.service.work
     if not loaded(service):
         return None
-    least = service.max_replicas.value if scaled else 1
-    replicas, stages = service.replicas.value, []
-    for step in service.load.steps:
-        replicas = step.replicas or replicas
-        stages.append((service.rate_in(step), max(least, replicas) * service.processes.value))
-    rate, pools = max(stages, key=lambda stage: stage[0] / stage[1])
+    rate, replicas = max(((rate, max(least, count)) for rate, count in stages(service)), key=lambda at: at[0] / at[1])
+    pools = replicas * service.processes.value
     # A pool that is asked once per transaction sees shorter holds than one that is asked once per request.
     asks = 1 if work.hold.value == "request" else work.transactions.value
     hold = work.held_time / asks
@@ -206,4 +211,4 @@ def longest_wait(pool: Pool) -> float:
         return NEVER
     servers = min(pool.rules.pool_size.value, pool.limit.most) * pool.fleet.serving("rollout")
     slowest = max(work.server_time / _transactions(work) for work in works)
-    return max(0, pool.arriving("rollout") - servers) / servers * slowest if servers else NEVER
+    return max(0, pool.arriving.rollout - servers) / servers * slowest if servers else NEVER

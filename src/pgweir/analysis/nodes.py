@@ -8,12 +8,15 @@ from msgspec import structs
 from pgweir.analysis.budget import terms_of
 from pgweir.analysis.claims import total
 from pgweir.analysis.clients import Client, Copies, place
-from pgweir.analysis.demand import Station, peak_load, server_time
+from pgweir.analysis.demand import Station, peak_load, server_time, stages
 from pgweir.analysis.pools import Pool
+from pgweir.analysis.queueing import little
 from pgweir.analysis.records import Binding, ByPhase, Node, by_phase
 from pgweir.analysis.survey import Route, Survey
 from pgweir.analysis.words import number, percent, plural
 from pgweir.stack import UNLIMITED, Component, Origin, Pooler, Server, Value
+from pgweir.stack.component import Scalar
+from pgweir.stack.forms import Duration
 
 
 def nodes_of(survey: Survey) -> list[Node]:
@@ -24,9 +27,14 @@ def nodes_of(survey: Survey) -> list[Node]:
     ]
 
 
-def _settings(part: Component, prefix: str = "") -> dict[str, Value[Any]]:
-    """What was given, but for SQL, which is free text and so could hold a secret."""
-    return {prefix + name: value for name, value in part.given.items() if not name.endswith("_query")}
+def _settings(part: Component, prefix: str = "", also: Sequence[str] = ()) -> dict[str, Value[Any]]:
+    """What was given, and `also` some defaults. Durations are the only floats. SQL could hold a secret."""
+    return {
+        prefix + name: Value(float(value.value), value.origin) if isinstance(declared.form, Duration) else value
+        for name in (*also, *part.given)
+        if isinstance(declared := part.declarations()[name], Scalar) and not name.endswith("_query")
+        for value in (getattr(part, name),)
+    }
 
 
 def _loaded(node: Node, demand: float | None, stations: Sequence[Station]) -> Node:
@@ -50,18 +58,22 @@ def _service(survey: Survey, client: Client) -> Node:
     target, station = survey.stack.target_of(client.service), survey.application_stations.get(client.name)
     pool = client.service.pool
     usual = ("max_size", "min_size", "acquire_timeout", "idle_timeout", "max_lifetime") if pool.kind.known else ()
+    # Its figures are those of the peak stage, which may have more replicas than are steady.
+    rate, replicas = max(stages(client.service)) if station else (0, client.copies.count.steady)
+    opens = client.callers or replicas * client.service.processes.value * client.each.value
     node = Node(
         name=client.name,
         kind="service",
         program=pool.program if pool.kind.known else "",
         targets=[target.name] if target else [],
         replicas=client.copies.count,
-        limit=client.opens.steady if client.known else None,
+        limit=opens if client.known else None,
         always_open=client.always_open,
-        summary=f"opens {'up to' if client.known else 'at least'} {number(client.opens.steady)}",
-        settings=_settings(client.service) | {f"pool.{name}": getattr(pool, name) for name in (*usual, *pool.given)},
+        summary=f"opens {'up to' if client.known else 'at least'} {number(opens)}"
+        + f" from {plural(replicas, 'replica')} at its peak" * (replicas != client.copies.count.steady),
+        settings=_settings(client.service) | _settings(pool, "pool.", usual),
     )
-    return _loaded(node, station.demand if station else None, [station] if station else [])
+    return _loaded(node, little(rate, client.service.work.held_time) if station else None, [station] if station else [])
 
 
 def _pooler(survey: Survey, pooler: Pooler) -> Node:
@@ -74,7 +86,7 @@ def _pooler(survey: Survey, pooler: Pooler) -> Node:
     for table, parts in (("databases", pooler.databases), ("users", pooler.users)):
         for part in parts:
             settings |= _settings(part, f"{table}.{part.name}.")
-    arriving = sum(pool.arriving("steady") for pool in pools)
+    arriving = sum(pool.arriving.steady for pool in pools)
     node = Node(
         name=pooler.name,
         kind="pooler",
@@ -153,14 +165,14 @@ def _limits(survey: Survey) -> Iterator[tuple[float, Binding, Sequence[Route]]]:
                 yield budget.claim.rollout / max(1, budget.usable), binding, through
     for fleet, caps in survey.client_caps.items():
         for cap in caps:
-            if (arriving := cap.arriving("rollout")) > (admits := cap.admits("rollout")):
+            if (arriving := cap.arriving.rollout) > (admits := cap.admits("rollout")):
                 message = f"{plural(arriving, 'client')} can connect, and it admits {number(admits)}"
                 binding = _binding(fleet.pooler.name, cap.setting, message, place(cap.value, fleet.pooler))
                 # A client that is refused never gets as far as the pool's queue.
                 yield UNLIMITED + arriving / max(1, admits), binding, routes(cap.clients)
     for limit in survey.limits:
         servers = limit.value.value * max(1, limit.fleet.serving("rollout"))
-        arriving = sum(pool.arriving("rollout") for pool in limit.pools)
+        arriving = sum(pool.arriving.rollout for pool in limit.pools)
         reachable = sum(pool.ceiling("rollout") for pool in limit.pools) >= servers
         if not reachable or (arriving <= servers and all(pool.clients_known for pool in limit.pools)):
             continue

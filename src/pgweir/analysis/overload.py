@@ -119,7 +119,7 @@ def _client_caps(survey: Survey, client: Client, pool: Pool) -> list[Exit]:
             database="nothing",
         )
         for cap in survey.client_caps[pool.fleet]
-        if cap.arriving("rollout") > cap.admits("rollout") and any(other is client for other in cap.clients)
+        if cap.arriving.rollout > cap.admits("rollout") and any(other is client for other in cap.clients)
     ][:1]
 
 

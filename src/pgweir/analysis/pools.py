@@ -7,12 +7,15 @@ from typing import Final
 from msgspec import Struct
 
 from pgweir.analysis.clients import Client, Copies, place
-from pgweir.analysis.records import Phase
+from pgweir.analysis.records import ByPhase, Phase, by_phase
 from pgweir.analysis.words import cited, number
 from pgweir.stack import UNLIMITED, Database, Origin, Pooler, PoolRules, Server, Stack, Value, errors
 
 ANY: Final = "*"
 """Stands for a database or a user that the files do not name."""
+
+_MOST_PAIRS_IMPLIED: Final = 2_000
+"""With more, every user does not use every database: they are tenants, and the pairs in use are not known."""
 
 
 class Fleet(Struct, frozen=True, eq=False):
@@ -76,9 +79,10 @@ class Pool(Struct, frozen=True, eq=False, dict=True):
     def clients_known(self) -> bool:
         return bool(self.clients) and all(client.known for client in self.clients)
 
-    def arriving(self, phase: Phase) -> int:
+    @cached_property
+    def arriving(self) -> ByPhase[int]:
         """Client connections; a lower bound unless `clients_known`."""
-        return sum(client.opens[phase] for client in self.clients)
+        return _opened(self.clients)
 
     def allows(self, phase: Phase) -> int:
         return self.count * self.fleet.copies.count[phase] * self.limit.most
@@ -87,7 +91,7 @@ class Pool(Struct, frozen=True, eq=False, dict=True):
         """What `min_pool_size` holds. It needs a client in the pool, or a forced user."""
         instances = self.fleet.copies.count[phase]
         if self.clients_known and not self.rules.entry.user:
-            instances = min(instances, self.arriving(phase))
+            instances = min(instances, self.arriving[phase])
         size = self.rules.pool_size.value
         return self.count * instances * min(self.rules.min_pool_size.value, size, self.limit.most) * (size < UNLIMITED)
 
@@ -95,13 +99,13 @@ class Pool(Struct, frozen=True, eq=False, dict=True):
         """The smaller of what its limits allow and what its clients, where they are known, can keep busy."""
         if not self.clients_known:
             return self.allows(phase)
-        return max(self.floor(phase), min(self.allows(phase), self.arriving(phase)))
+        return max(self.floor(phase), min(self.allows(phase), self.arriving[phase]))
 
     @property
     def can_queue(self) -> bool:
         """Whether more clients can ask for a server than it has before its reserve."""
         size = min(self.rules.pool_size.value, self.limit.most)
-        return not self.clients_known or self.arriving("rollout") > size * self.fleet.serving("rollout")
+        return not self.clients_known or self.arriving.rollout > size * self.fleet.serving("rollout")
 
 
 class Limit(Struct, frozen=True, eq=False):
@@ -144,7 +148,7 @@ class Limit(Struct, frozen=True, eq=False):
         return " x ".join([*factors, f"({self.workings})" if factors and self.reserve else self.workings])
 
 
-class ClientCap(Struct, frozen=True):
+class ClientCap(Struct, frozen=True, dict=True):
     """A setting that bounds the client connections of each instance."""
 
     fleet: Fleet
@@ -154,11 +158,16 @@ class ClientCap(Struct, frozen=True):
     scope: str
     clients: list[Client]
 
-    def arriving(self, phase: Phase) -> int:
-        return sum(client.opens[phase] for client in self.clients)
+    @cached_property
+    def arriving(self) -> ByPhase[int]:
+        return _opened(self.clients)
 
     def admits(self, phase: Phase) -> int:
         return self.value.value * self.fleet.serving(phase)
+
+
+def _opened(clients: Sequence[Client]) -> ByPhase[int]:
+    return by_phase(lambda phase: sum(client.opens[phase] for client in clients))
 
 
 def client_caps(fleet: Fleet, pools: Iterable[Pool]) -> list[ClientCap]:
@@ -236,6 +245,8 @@ def pools_of(stack: Stack, fleet: Fleet, pairs: int | None = None) -> list[Pool]
             pools.extend(unlisted(entry, ANY, count, counted))
     elif not fleet.clients:
         logins = pooler.logins.value if pooler.logins and pooler.logins.known else ()
+        if len(logins) * len(entries) > _MOST_PAIRS_IMPLIED:
+            logins = ()
         for entry in entries:
             named = entry.name != ANY
             for login in logins if logins and named and not entry.user else (ANY,):

@@ -7,6 +7,7 @@ from typing import Final
 from msgspec import Struct
 
 _NEGLIGIBLE: Final = 1e-17
+_VAST: Final = 100_000
 
 
 def little(rate: float, time: float) -> float:
@@ -20,6 +21,10 @@ def erlang_c(servers: int, load: float) -> float:
         return 1.0
     if load <= 0:
         return 0.0
+    if load > _VAST:  # Halfin and Whitt's limit, whose error shrinks as the sum below grows longer.
+        margin = (servers - load) / math.sqrt(load)
+        density = math.exp(-(margin**2) / 2) / math.sqrt(math.tau)
+        return density / (density + margin * math.erfc(-margin / math.sqrt(2)) / 2)
     # 1 / Erlang B is the sum over k of c! / ((c - k)! load^k). Summed from k = 0 it needs no factorial, and it has
     # either converged or made the answer negligible after a few times sqrt(load) terms.
     term = inverse = 1.0

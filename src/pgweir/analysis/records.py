@@ -96,7 +96,7 @@ class Budget(Struct, frozen=True, kw_only=True):
 
 
 class Node(Struct, frozen=True, kw_only=True):
-    """A service, pooler or server in the picture of the stack. Figures are totals over its replicas, when steady."""
+    """A service, pooler or server in the picture of the stack. Figures are totals over its replicas, at peak load."""
 
     name: str
     kind: Literal["service", "pooler", "server"]

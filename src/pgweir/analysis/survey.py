@@ -1,6 +1,6 @@
 """A stack with its routes worked out once: which client uses which pool, and which pool reaches which server."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Final
@@ -12,7 +12,7 @@ from pgweir.analysis.clients import Client
 from pgweir.analysis.demand import Station, application_station, peak_load, pooler_station
 from pgweir.analysis.pools import ClientCap, Fleet, Limit, Pool, client_caps, fleets_of, pools_of, shared_caps
 from pgweir.analysis.records import Budget
-from pgweir.stack import Pooler, Server, Stack, unknown
+from pgweir.stack import Origin, Pooler, Server, Stack, unknown
 
 _NO_SERVER: Final = Server.of("unknown server", max_connections=unknown(Server().max_connections.value, ""))
 
@@ -94,6 +94,14 @@ class Survey:
         return budget_of(self.stack, _NO_SERVER, self.unplaced, self.pools_on[None], True)
 
     @cached_property
+    def worth(self) -> Counter[tuple[str, Origin]]:
+        """By subject and setting: what each unit of that setting adds to the claims, during a rollout."""
+        worth: Counter[tuple[str, Origin]] = Counter()
+        for term in (term for budget in self.budgets.values() for term in budget.terms.rollout):
+            worth[term.subject, term.origin] += term.copies
+        return worth
+
+    @cached_property
     def cores_needed(self) -> dict[str, float]:
         """By server."""
         return {
@@ -121,6 +129,6 @@ class Survey:
     def pooler_stations(self) -> dict[Limit, Station]:
         return {limit: station for limit in self.limits if (station := pooler_station(limit))}
 
-    @property
+    @cached_property
     def stations(self) -> list[Station]:
         return [*self.application_stations.values(), *self.pooler_stations.values()]

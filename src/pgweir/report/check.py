@@ -13,6 +13,7 @@ from pgweir.stack import Finding, Note, Severity, Value
 
 _SHOWN: Final = 3
 """Servers whose arithmetic is printed, and findings of one rule, unless all are asked for."""
+_ERRORS_SHOWN: Final = 10
 
 BUDGET_HEADER: Final = ("server", "usable", *PHASES, "")
 
@@ -136,25 +137,32 @@ def _findings(findings: Sequence[Finding], verbose: bool) -> Iterator[str]:
     kinds: dict[tuple[str, Severity], list[Finding]] = {}
     for found in findings:
         kinds.setdefault((found.rule, found.severity), []).append(found)
-    for (rule, severity), alike in kinds.items():
+    for (_, severity), alike in kinds.items():
         if verbose or len(alike) <= _SHOWN:
             yield from map(finding, alike)
         elif severity is Severity.ERROR:
             yield from _errors(alike)
         else:
             yield from map(finding, alike[: _SHOWN - 1])
-            yield wrap(f"... and {plural(len(alike) - _SHOWN + 1, f'more {rule} {severity}')} (--verbose).")
+            yield _more(alike[_SHOWN - 1 :])
 
 
 def _errors(alike: Sequence[Finding]) -> Iterator[str]:
-    """Each needs its own edit, so none is left out; but lines that need the same edit are listed together."""
+    """Lines that need the same edit are listed together."""
     edits: dict[object, list[Finding]] = {}
     for found in alike:
         plain = found.file and found.source and found.help and not found.workings
         edits.setdefault(found.help if plain else found, []).append(found)
-    for first, *rest in edits.values():
+    groups = list(edits.values())
+    for first, *rest in groups[:_ERRORS_SHOWN]:
         again = [f"  and likewise on {plural(len(rest), 'more line')}:", *map(pointer, rest)] if rest else []
         yield "\n".join([finding(first), *again])
+    if left := [found for group in groups[_ERRORS_SHOWN:] for found in group]:
+        yield _more(left)
+
+
+def _more(alike: Sequence[Finding]) -> str:
+    return wrap(f"... and {plural(len(alike), f'more {alike[0].rule} {alike[0].severity}')} (--verbose).")
 
 
 def _notes(reports: Sequence[Report], verbose: bool) -> str:

@@ -78,7 +78,7 @@ def labelled(lines: Iterable[tuple[str, str]], indent: int = 2) -> str:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str = "", indent: int = 0) -> str:
     """Columns of cells, which may be styled. `align` has `<` or `>` for each; by default only the first is `<`."""
-    body = [[click.style(title, dim=True) for title in header], *rows]
+    body = [[title and click.style(title, dim=True) for title in header], *rows]
     cells = [[_cell(text) for text in row] for row in body]
     widths = [max(size for _, size in column) for column in zip(*cells, strict=True)]
     sides = (align or "<").ljust(len(header), ">")

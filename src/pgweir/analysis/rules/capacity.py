@@ -44,7 +44,7 @@ def pool_below_demand(survey: Survey) -> Iterator[Finding]:
 def _relief(station: Station) -> str:
     """What makes up the shortfall, if anything does."""
     if not station.limit:
-        scaled = application_station(station.clients[0], scaled=True)
+        scaled = application_station(station.clients[0], station.clients[0].service.max_replicas.value)
         return "it copes only once it has scaled out" if scaled and scaled.queue.stable else ""
     pool = station.limit.pools[0]
     opens = pool.pooler.reserve_pool_timeout.value < min(longest_wait(pool), pool.rules.query_wait_timeout.value)
@@ -69,11 +69,8 @@ def _remedy(survey: Survey, station: Station) -> str:
     if not server or not survey.budgets[server.name].limit_known:
         return f"{advice}, if the server has the slots"
     budget = survey.budgets[server.name]
-    copies = sum(
-        term.copies for term in budget.terms.rollout if (term.subject, term.origin) == (station.node, station.origin)
-    )
-    claim = budget.claim.rollout + copies * (station.enough - station.size.value)
-    if claim <= budget.usable:
+    claim = budget.claim.rollout + survey.worth[station.node, station.origin] * (station.enough - station.size.value)
+    if claim <= max(budget.usable, budget.claim.rollout):
         return advice
     return f"{advice}; but the claim could then reach {number(claim)} of {number(budget.usable)}: see `pgweir plan`"
 

@@ -34,15 +34,15 @@ def client_cap_exceeded(survey: Survey) -> Iterator[Finding]:
     """
     for fleet, caps in survey.client_caps.items():
         for cap in caps:
-            phase = next((phase for phase in PHASES if cap.arriving(phase) > cap.admits(phase)), None)
+            phase = next((phase for phase in PHASES if cap.arriving[phase] > cap.admits(phase)), None)
             if not phase:
                 continue
             least = at_least(all(client.known for client in cap.clients))
             instances = f"{plural(fleet.serving(phase), 'instance')} x " if fleet.serving(phase) > 1 else ""
-            enough = max(-(-cap.arriving(phase) // max(1, fleet.serving(phase))) for phase in PHASES)
+            enough = max(-(-cap.arriving[phase] // max(1, fleet.serving(phase))) for phase in PHASES)
             yield flag(
                 fleet.pooler.name,
-                f"{least}{plural(cap.arriving(phase), 'client')} can connect to {fleet.pooler.name}{cap.scope}"
+                f"{least}{plural(cap.arriving[phase], 'client')} can connect to {fleet.pooler.name}{cap.scope}"
                 f"{WHEN[phase]}, which admits {number(cap.admits(phase))}",
                 place(cap.value, fleet.pooler),
                 workings=(
@@ -73,7 +73,7 @@ def file_descriptors_exceeded(survey: Survey) -> Iterator[Finding]:
         servers = total(pooled_terms([structs.replace(pool, clients=()) for pool in pools], "scaled")) // instances
         needed = clients.value + servers + _OWN_DESCRIPTORS
         allowed = limit.value if limit else _USUAL_FILE_LIMIT
-        in_use = sum(pool.arriving("rollout") + pool.ceiling("rollout") for pool in pools) / instances
+        in_use = sum(pool.arriving.rollout + pool.ceiling("rollout") for pool in pools) / instances
         reached = not all(pool.clients_known for pool in pools) or in_use + _OWN_DESCRIPTORS > allowed
         if needed <= allowed or not (limit or (reached and clients.value > allowed)):
             continue
@@ -131,7 +131,7 @@ def _why_closed(pool: Pool) -> str:
         return f"{pool.limit.setting} stops the pool at {number(pool.limit.most)}"
     if rules.query_wait_timeout.value < after.value:
         return f"clients are dropped after {duration(rules.query_wait_timeout.value)}, before {duration(after.value)}"
-    steady, most = pool.arriving("steady"), pool.arriving("rollout")
+    steady, most = pool.arriving.steady, pool.arriving.rollout
     clients = plural(steady, "client") + (f" ({number(most)} at most)" if most > steady else "")
     if not pool.can_queue:
         return f"only {clients} can reach the {number(rules.pool_size.value)} servers of {pool.pair}"
@@ -197,7 +197,7 @@ def sidecar_pools_nothing(survey: Survey) -> Iterator[Finding]:
     for fleet, pools in survey.fleets.items():
         if not (fleet.pooler.sidecar.value and pools and all(pool.clients_known for pool in pools)):
             continue
-        pods, clients = fleet.copies.count.rollout, sum(pool.arriving("rollout") for pool in pools)
+        pods, clients = fleet.copies.count.rollout, sum(pool.arriving.rollout for pool in pools)
         # A service that connects for each request still saves its logins.
         if pods and total(pooled_terms(pools, "rollout")) >= clients and fleet.clients[0].keeps_connections:
             yield flag(
