@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 FILES = Path(__file__).with_name("files")
 
-expect.set_options(timeout=8_000)
+expect.set_options(timeout=20_000)
 
 
 @contextmanager

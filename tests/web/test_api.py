@@ -1,15 +1,22 @@
 """The HTTP API. files/shop.toml has 10 replicas (13 in a rollout) of 10 connections, behind a pool of 30."""
 
+import itertools
+import json
 import signal
 import socket
 import subprocess
 import sys
 import time
 import tomllib
+from operator import itemgetter
 from pathlib import Path
 
 import httpx
 import pytest
+
+from pgweir import examples
+from pgweir.stack import InputError
+from pgweir.web.workers import briefly
 
 FIVE_USERS = {"pgbouncer": {"pool_mode": "transaction", "pairs": 5}}
 LIGHT = {
@@ -24,6 +31,11 @@ def controls(api, moves, **query):
     return {control["key"]: control for group in groups for control in group["controls"]}
 
 
+def run(*arguments):
+    command = [sys.executable, "-m", "pgweir", *arguments, "--format", "json"]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
+
+
 def test_evaluate_takes_a_scenario_and_answers_with_servers_findings_and_five_layers(api):
     answer = api.post("evaluate", json=FIVE_USERS).json()
     [server] = answer["servers"]
@@ -32,13 +44,19 @@ def test_evaluate_takes_a_scenario_and_answers_with_servers_findings_and_five_la
     assert len(answer["layers"]) == 5
 
 
+def test_evaluate_finds_what_check_finds(api, tmp_path):
+    scenario = tmp_path / "five.toml"
+    scenario.write_text(api.post("scenario", json=FIVE_USERS).text)
+    printed, answer = run("check", scenario), api.post("evaluate", json=FIVE_USERS).json()
+    for key, fields in {"servers": ("name", "usable", "claim", "complete"), "findings": ("rule", "message")}.items():
+        assert list(map(itemgetter(*fields), answer[key])) == list(map(itemgetter(*fields), printed[key]))
+
+
 def test_simulate_answers_as_the_command_does(api, tmp_path):
     scenario = tmp_path / "light.toml"
     scenario.write_text(api.post("scenario", json=LIGHT).text)
-    command = [sys.executable, "-m", "pgweir", "simulate", scenario, "--seed", "7", "--format", "json"]
-    printed = httpx.Response(200, content=subprocess.check_output(command)).json()
     answer = api.post("simulate", params={"seed": 7}, json=LIGHT).json()
-    assert answer["summary"] == printed["summary"]
+    assert answer["summary"] == run("simulate", scenario, "--seed", "7")["summary"]
     assert answer["summary"]["requests"] == pytest.approx(100 * 10, rel=0.15)
 
 
@@ -66,6 +84,9 @@ def test_an_emptied_value_that_has_no_default_is_unknown_not_guessed(api):
         ("service[0].via", "elsewhere", "one of postgres, pgbouncer"),
         ("service[7].replicas", "1", "not a setting"),
         ("sources", "pgbouncer.ini", "not a setting"),
+        ("pgbouncer", "perhaps", "expected true"),
+        ("pgbouncer[1].name", "postgres", "no pooler or server has"),
+        ("pgbouncer[0].users.batch.size", "1", "not a setting"),
     ],
     ids=lambda value: value[:30],
 )
@@ -90,10 +111,24 @@ def test_no_file_is_read_because_a_request_names_it(api):
     assert api.get(api.base_url.join("/static/%2e%2e/app.py")).status_code == 404
 
 
+@pytest.mark.parametrize(("name", "text"), [("seed", "-1"), ("seed", "one"), ("headroom", "11"), ("headroom", "NaN")])
+def test_a_bad_parameter_is_refused_by_name(api, name, text):
+    assert api.post("plan", params=FILES | {name: text}, json={}).json()["error"]["key"] == name
+
+
+def test_the_plan_of_an_example_leaves_a_file_of_the_same_name_alone(explorer, tmp_path):
+    examples.copy_out("two-queues", tmp_path)
+    with explorer(folder=tmp_path) as process:
+        url = f"{process.url}api/plan?start=two-queues"
+        plan = httpx.post(url, json={"service[0].load.duration": "3s"}, trust_env=False, timeout=90).json()
+    assert plan["snippets"]
+    assert not plan["diff"]
+
+
 def test_a_password_in_the_files_reaches_no_answer(api, url):
     answers = [
         api.get(url),
-        *(api.post(route, params=FILES, json={}) for route in ("evaluate", "scenario", "simulate")),
+        *(api.post(route, params=FILES, json={}) for route in ("evaluate", "scenario", "simulate", "plan")),
     ]
     assert not any("hunter2" in answer.raise_for_status().text for answer in answers)
 
@@ -123,8 +158,11 @@ def test_only_its_own_host_and_origin_are_answered(api, headers, status):
 
 def test_a_request_that_is_too_large_is_refused(api):
     assert api.post("evaluate", json={"title": "x" * 600_000}).status_code == 413
-    many = api.post("evaluate", json={"service": [{"name": f"s{index}"} for index in range(6000)]})
-    assert "limit" in many.json()["error"]["message"]
+
+
+def test_a_cascade_that_takes_too_long_is_cut_off():
+    with pytest.raises(InputError, match="limit of"), briefly(0.05):
+        sum(number for number in itertools.count())
 
 
 def test_a_simulation_past_the_limit_is_refused(api):

@@ -2,11 +2,15 @@ import msgspec
 import pytest
 
 from pgweir import examples
+from pgweir.analysis import budgets
+from pgweir.plan import plan
 from pgweir.readers.load import stack_from_tables
 from pgweir.readers.scenario_writer import to_tables
+from pgweir.stack import Service, Stack, unknown
 from pgweir.web import jobs
 from pgweir.web.controls import controls, focus_on
-from pgweir.web.moves import moved
+from pgweir.web.gallery import starts
+from pgweir.web.moves import moved, moves_between
 
 
 def at_hand(stack, focus=""):
@@ -55,6 +59,33 @@ def test_a_pooler_that_is_put_in_or_taken_out_leaves_each_service_on_its_server(
     assert [pooled.server_of(pooled.target_of(service)).name for service in pooled.services] == ["west", "east"]
     again = moved(pooled, {"pgbouncer": "false"})
     assert [again.target_of(service).name for service in again.services] == ["west", "east"]
+
+
+def test_a_server_that_is_added_takes_what_had_nowhere_to_go():
+    stack = Stack.of(services=[Service.of("api", via=unknown("", "the host is a secret"))])
+    for moves in ({"postgres": "true"}, {"postgres": "true", "pgbouncer": "true"}):
+        after = moved(stack, moves | {"service[0].pool.kind": "hikari"})
+        assert [budget.claim.steady for budget in budgets(after)] == [10]
+
+
+def test_the_moves_of_a_plan_make_its_stack_with_a_new_pooler_and_an_entry_for_each_user():
+    def service(name, rate):
+        work, load = {"query_time": "50ms"}, {"rate": rate, "duration": "3s"}
+        return {"name": name, "user": name, "max_replicas": 200, "pool": {"kind": "pgx"}, "work": work, "load": load}
+
+    stack = stack_from_tables({"service": [service("a.b", 20), service("c", 200)], "goal": {"p99": "2s"}})
+    planned = plan(stack).stack
+    assert planned.poolers[0].users
+    assert to_tables(moved(stack, moves_between(stack, planned))) == to_tables(planned)
+
+
+def test_the_page_opens_on_the_service_whose_pool_is_fullest():
+    services = [
+        {"name": name, "user": name, "work": {"query_time": "100ms"}, "load": {"rate": rate}}
+        for name, rate in (("calm", 10), ("swamped", 300), ("busy", 150))
+    ]
+    stack = stack_from_tables({"pgbouncer": {"pool_mode": "transaction"}, "service": services})
+    assert starts([stack])["files"][0].focus == "swamped"
 
 
 def test_a_quick_simulation_is_the_first_part_of_a_long_run_and_says_so(monkeypatch):

@@ -1,10 +1,15 @@
 """The page in Chromium, on files/shop.toml: 200 requests a second of 50 ms, from 10 x 10 connections, through 30."""
 
 import re
+import shutil
+import subprocess
 import tomllib
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
+
+from pgweir import examples
 
 
 @pytest.fixture
@@ -68,7 +73,7 @@ def test_each_of_the_eight_main_controls_moves_the_figures_that_depend_on_it(sho
     reset()
 
     enter(shop, "(database, user) pairs", "4")
-    expect(claim(shop)).to_have_text(re.compile(r"^120\s+too many"))
+    expect(claim(shop)).to_have_text(re.compile(r"^120\s+does not fit"))
     expect(status(shop, "stack")).to_have_accessible_name("Error")
     reset()
 
@@ -183,6 +188,72 @@ def test_an_exercise_is_solved_by_a_fix_and_not_by_changing_its_premise_and_is_r
     shop.reload()
     shop.get_by_role("button", name="Incidents").click()
     expect(shop.get_by_role("region", name="The two-pool stack")).to_contain_text(re.compile(r"1 of \d+ solved"))
+
+
+def test_the_plan_comes_with_reasons_and_a_diff_that_git_accepts_and_moves_the_controls(shop, tmp_path):
+    enter(shop, "Pool size", "5")  # Half of the 10 that are busy.
+    shop.get_by_role("button", name="Plan").click()
+    expect(shop.get_by_role("row", name="Before")).to_contain_text("missed", timeout=60_000)
+    expect(shop.get_by_role("row", name="After")).to_contain_text("met")
+    expect(shop.get_by_role("dialog")).to_contain_text("It breaks at")
+    change = shop.get_by_role("row", name="default_pool_size")
+    expect(change).to_contain_text("200/s x 50 ms = 10")
+    size = change.locator("b").inner_text()
+    assert 10 < int(size) < 20
+
+    with shop.expect_download() as download:
+        shop.get_by_role("button", name="Download the diff").click()
+    copy = shutil.copytree(Path(__file__).with_name("files"), tmp_path / "files")
+    subprocess.run(["git", "apply", download.value.path()], cwd=copy, check=True)
+    assert f"; Raised for the sale.\ndefault_pool_size = {size}\n" in (copy / "pgbouncer.ini").read_text()
+
+    shop.get_by_role("button", name="Apply to the controls").click()
+    expect(box(shop, "Pool size")).to_have_value(size)
+    expect(shop.get_by_role("group", name="Pinned")).to_contain_text(f"5 → {size}")
+    expect(shop.locator("#verdict")).to_contain_text("meets the goal")
+
+
+def test_the_plan_asks_for_a_goal_and_does_not_answer_a_leak_with_a_size(page, url):
+    page.goto(f"{url}#start=files&goal.p99=&goal.max_failures=&service[0].work.leak=0.01")
+    page.get_by_role("button", name="Plan").click()
+    dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text("A plan needs a goal")
+    enter(dialog, "p99 latency", "soon")
+    expect(dialog.get_by_role("alert")).to_contain_text("expected a duration")
+    enter(dialog, "p99 latency", "1s")
+    expect(dialog).to_contain_text(re.compile("No setting can meet the goal.*leak", re.DOTALL))
+    expect(dialog.get_by_role("button", name="Apply")).to_have_count(0)
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("button", name="Plan")).to_be_focused()
+
+
+def test_what_the_files_lack_is_not_guessed_and_can_be_added(page, explorer, tmp_path):
+    settings = "spring.datasource.url=jdbc:postgresql://${HOST}/shop\nspring.datasource.hikari.maximum-pool-size=25\n"
+    (tmp_path / "application.properties").write_text(settings)
+    with explorer(".", folder=tmp_path) as process:
+        page.goto(process.url)
+        expect(page.locator("#verdict")).to_contain_text("a server that the files do not describe")
+        expect(box(page, "Pool per process")).to_have_accessible_description(re.compile("application.properties:2"))
+        page.get_by_role("button", name="Add a stock server").click()
+        enter(page, "Replicas", "4")
+        expect(claim(page)).to_have_text(re.compile(r"100\s+does not fit"))
+
+
+def test_another_service_is_chosen_from_the_picture_and_brings_its_own_controls(page, url):
+    page.goto(f"{url}#start=five-users")
+    name = examples.load("five-users").services[3].name
+    page.locator("#stack").get_by_role("button", name=name).click()
+    expect(node(page, f"Application {name}")).to_be_visible()
+    enter(page, "Replicas", "7")
+    expect(page).to_have_url(re.compile(r"service\[3\]\.replicas=7"))
+
+
+def test_every_incident_opens_unsolved_with_a_fault(page, url):
+    page.route("**/api/simulate*", lambda route: route.abort())
+    for example in examples.catalog():
+        page.goto(f"{url}#start={example.name}")
+        expect(page.get_by_role("heading", level=1)).to_have_text(example.title)
+        expect(page.locator("#verdict").get_by_role("img")).to_have_accessible_name(re.compile("Error|Warning"))
 
 
 def test_it_fits_a_phone_follows_the_dark_theme_and_asks_no_other_host(page, url):

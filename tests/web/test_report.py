@@ -32,8 +32,8 @@ def show(page, tmp_path):
 def test_the_report_draws_its_charts_from_one_file(page, show):
     asked = []
     page.on("request", lambda request: asked.append(request.url))
-    show(simulation_page(run(40)))
-    expect(page.locator("[data-figure=p50_ms] .value")).to_have_text("100 ms")
+    show(simulation_page(run(5)))
+    expect(page.locator("[data-figure=peak_server_connections] .value")).to_have_text("5")
     for title in ("Load and goodput", "Latency", "Connections", "Queues", "Failures"):
         expect(page.get_by_role("img", name=re.compile(f"^{title}:")).locator("canvas")).to_be_visible()
     assert len([address for address in asked if not address.startswith("data:")]) == 1

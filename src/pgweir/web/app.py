@@ -29,12 +29,11 @@ from pgweir.web.controls import controls, focus_on
 from pgweir.web.gallery import Start, starts
 from pgweir.web.guard import Guard
 from pgweir.web.moves import moved, parsed
-from pgweir.web.workers import Workers
+from pgweir.web.workers import Workers, briefly
 
 MAX_BODY_BYTES: Final = 512 << 10
-MAX_TABLES: Final = 5000
-"""In a scenario that is posted, or moves. The cascade runs in the server's own thread, so it has to be short."""
 
+_JSON: Final = "application/json"
 _STATIC: Final = Path(__file__).with_name("static")
 
 
@@ -66,11 +65,10 @@ class Explorer:
 
     async def evaluate(self, request: Request) -> Response:
         stack = await self._stack(request)
-        if "start" not in request.query_params:
-            return _json(msgspec.json.encode(_cascade(stack)))
-        focus = focus_on(stack, request.query_params.get("focus", ""))
-        page = {"controls": controls(stack, focus), "loaded": any(each.load.steps for each in stack.services)}
-        return _json(msgspec.json.encode(_cascade(stack, focus.service.name if focus.service else "") | page))
+        with briefly():
+            if "start" in request.query_params:
+                return _json(_view(stack, request.query_params.get("focus", "")))
+            return _json(_cascade(stack))
 
     async def simulate(self, request: Request) -> Response:
         stack, quick = await self._stack(request), "quick" in request.query_params
@@ -83,7 +81,9 @@ class Explorer:
         return await _while_wanted(request, self._workers.run(jobs.planning, stack, _seed(request), headroom, files))
 
     async def scenario(self, request: Request) -> Response:
-        return Response(to_toml(await self._stack(request)), media_type="application/toml")
+        stack = await self._stack(request)
+        with briefly():
+            return Response(to_toml(stack), media_type="application/toml")
 
     def _original(self, name: str) -> Stack:
         if name not in self._starts:
@@ -92,18 +92,22 @@ class Explorer:
 
     async def _stack(self, request: Request) -> Stack:
         body, start = await request.body(), request.query_params.get("start")
-        if body.count(b"{") > MAX_TABLES:
-            raise InputError(f"the request has more than the limit of {MAX_TABLES:,} tables")
-        if start is None:
-            return stack_from_tables(_decoded(body, dict[str, object]))
-        if len(moves := _decoded(body, dict[str, str])) > MAX_TABLES:
-            raise InputError(f"the request has more than the limit of {MAX_TABLES:,} moves")
-        return moved(self._original(start), moves)
+        with briefly():
+            if start is None:
+                return stack_from_tables(_decoded(body, dict[str, object]))
+            return moved(self._original(start), _decoded(body, dict[str, str]))
 
 
 def _cascade(stack: Stack, service: str = "") -> dict[str, object]:
     report, sweep, timeline = cascade(stack, service)
     return structs.asdict(report) | {"sweep": sweep, "timeline": timeline}
+
+
+def _view(stack: Stack, chosen: str) -> dict[str, object]:
+    """What the page draws: the cascade through the chosen node, and the controls along that path."""
+    focus = focus_on(stack, chosen)
+    page = {"controls": controls(stack, focus), "loaded": any(service.load.steps for service in stack.services)}
+    return _cascade(stack, focus.service.name if focus.service else "") | page
 
 
 def _decoded[T](body: bytes, kind: type[T]) -> T:
@@ -129,7 +133,7 @@ async def _while_wanted(request: Request, job: Awaitable[bytes]) -> Response:
     answer, hang_up = asyncio.ensure_future(job), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait((answer, hang_up), return_when=asyncio.FIRST_COMPLETED)
-        return _json(answer.result()) if answer.done() else Response(status_code=499)
+        return Response(answer.result(), media_type=_JSON) if answer.done() else Response(status_code=499)
     finally:
         answer.cancel()
         hang_up.cancel()
@@ -137,8 +141,8 @@ async def _while_wanted(request: Request, job: Awaitable[bytes]) -> Response:
 
 async def _refusal(_: Request, error: Exception) -> Response:
     assert isinstance(error, InputError)
-    return _json(msgspec.json.encode({"error": {"key": error.key, "message": error.cause}}), 422)
+    return _json({"error": {"key": error.key, "message": error.cause}}, 422)
 
 
-def _json(content: bytes, status: int = 200) -> Response:
-    return Response(content, status, media_type="application/json")
+def _json(content: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(content), status, media_type=_JSON)

@@ -58,11 +58,12 @@ def _counts(least: int, most: int) -> list[float]:
 
 
 _SLIDERS: Final[dict[str, list[float]]] = {
-    "rate": _counts(10, 20_000),
+    "rate": _counts(1, 20_000),
     "users": _counts(1, 5000),
     "query_time": _ladder(0.001, 10),
     "leak": [0, *_ladder(0.0001, 1, fine=False)],
     "replicas": _counts(1, 100),
+    "processes": _counts(1, 100),
     "max_size": _counts(1, 200),
     "default_pool_size": _counts(1, 500),
     "pool_size": _counts(1, 500),
@@ -119,6 +120,8 @@ def _at_hand(stack: Stack, component: Component, focus: Focus) -> Iterator[tuple
                 yield f"load.{measure}", label
             yield "work.query_time", "Service time"
             yield "replicas", "Replicas"
+            if "processes" in component.given:
+                yield "processes", "Processes per replica"
             yield "pool.kind", "Pool library"
             yield "pool.max_size", "Pool per process"
             yield "work.leak", "Share that leaks"
@@ -200,7 +203,7 @@ def _choices(stack: Stack, setting: Scalar[Any]) -> dict[str, str]:
         return {name: name for name in names}
     if isinstance(setting.form, Choice):
         return {word: word for word in setting.form.words}
-    return {"true": "yes", "false": "no"} if isinstance(setting.form, Flag) else {}
+    return {"true": "true", "false": "false"} if isinstance(setting.form, Flag) else {}
 
 
 def _nearest(stops: list[float], value: float) -> int:

@@ -40,11 +40,11 @@ def starts(stacks: Sequence[Stack]) -> dict[str, tuple[Start, Stack]]:
     """By name. The page opens on the first."""
     found = []
     for number, stack in enumerate(stacks, 1):
-        title = stack.title.value if stack.title else "Your files"
+        names = [stack.title.value if stack.title else "", stack.name if len(stacks) > 1 else ""]
         read = dict.fromkeys(note.file for note in stack.notes if note.action == "read")
         start = Start(
             name="files" if number == 1 else f"files-{number}",
-            title=f"{title}: {stack.name}" if stack.name and len(stacks) > 1 else title,
+            title=": ".join(filter(None, names)) or "Your files",
             description=stack.description.value if stack.description else f"From {listed(read)}." if read else "",
             focus=_most_pressing(stack),
             tiers=_tiers(stack),
@@ -74,10 +74,15 @@ def _most_pressing(stack: Stack) -> str:
     """Of the routes that the worst finding is about, the one whose pool is fullest, or else that opens the most."""
     survey = Survey(stack)
     subject = next((found.subject for found in check(stack).findings if found.severity is not Severity.NOTE), "")
+    fullness = {
+        client.name: station.utilisation
+        for station in sorted(survey.stations, key=lambda station: station.utilisation)
+        for client in station.clients
+    }
 
     def pressure(route: Route) -> tuple[bool, float, int]:
-        station, client = survey.station_of(route), route.client
-        return subject in route.names, station.utilisation if station else 0, client.opens.rollout if client else 0
+        opens = route.client.opens.rollout if route.client else 0
+        return subject in route.names, fullness.get(route.names[0], 0), opens
 
     return max(survey.all_routes, key=pressure).names[0] if survey.all_routes else ""
 

@@ -1,4 +1,4 @@
-"""Long jobs, each in a process of its own.
+"""Bounds on the work of a request: short jobs run in the server against a timer, and long ones in a process each.
 
 Compiled code keeps the GIL, so a thread would hold up the cascade, and could not be stopped once its answer is stale.
 """
@@ -7,7 +7,8 @@ import asyncio
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection
 from typing import Final
@@ -19,6 +20,25 @@ _AT_ONCE: Final = 3
 """A simulation, that of the pinned configuration, and a plan."""
 
 _CONTEXT: Final = multiprocessing.get_context("forkserver")
+
+
+@contextmanager
+def briefly(seconds: float = 4) -> Iterator[None]:
+    """Refuse work that holds up the server for too long. The block must not await."""
+
+    def refuse(*_: object) -> None:
+        raise _too_long(seconds)
+
+    signal.signal(signal.SIGPROF, refuse)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def _too_long(seconds: float) -> InputError:
+    return InputError(f"this takes more than the explorer's limit of {seconds} s; the command line has none")
 
 
 class Workers:
@@ -34,7 +54,7 @@ class Workers:
             async with asyncio.timeout(MAX_SECONDS), self._turns:
                 answer = await _in_process(job, arguments)
         except TimeoutError:
-            raise InputError(f"this takes more than the explorer's limit of {MAX_SECONDS} s") from None
+            raise _too_long(MAX_SECONDS) from None
         if isinstance(answer, InputError):
             raise answer
         return answer

@@ -8,8 +8,8 @@ import { html, Swatch } from "pgweir/ui.js";
 const DARK = matchMedia("(prefers-color-scheme: dark)");
 
 /** A canvas cannot use the style sheet's variables, so they are resolved through an element. */
-function paint(element, color) {
-  element.style.color = `var(--${color})`;
+function paint(element, color, opacity = 1) {
+  element.style.color = `rgb(from var(--${color}) r g b / ${opacity})`;
   return getComputedStyle(element).color;
 }
 
@@ -49,10 +49,10 @@ function options(element, latest, onCursor) {
     ],
     series: [
       {},
-      ...series.map(({ color, dashed, filled, width }) => ({
-        stroke: () => paint(element, color),
-        fill: filled ? () => paint(element, color).replace("rgb", "rgba").replace(")", ", 0.12)") : undefined,
-        width: width ?? (dashed ? 1.25 : 1.75),
+      ...series.map(({ color, dashed, filled, broad }) => ({
+        stroke: () => paint(element, color, broad ? 0.45 : 1),
+        fill: filled ? () => paint(element, color, 0.12) : undefined,
+        width: broad ? 5 : dashed ? 1.25 : 1.75,
         dash: dashed ? [4 * uPlot.pxRatio, 4 * uPlot.pxRatio] : undefined,
         points: { show: false },
         pxAlign: 0,
@@ -88,7 +88,7 @@ function describe({ title, series, format }) {
 }
 
 /**
- * Each of `series` is {label, x, y, color}, and may be `dashed`, `filled` or `unlisted` in the legend.
+ * Each of `series` is {label, x, y, color}, and may be `dashed`, `filled`, `broad` or `unlisted` in the legend.
  * Charts of one `group` share a cursor. The legend reads out the values at x = `rest` while there is none.
  */
 export function Chart(given) {

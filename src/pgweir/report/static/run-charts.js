@@ -12,17 +12,17 @@ function layerLines(series, column, kinds) {
   const layers = series.layers.filter(({ kind }) => kinds.includes(kind));
   const byKind = Object.entries(Object.groupBy(layers, ({ kind }) => kind));
   return byKind.flatMap(([kind, group], tier) => {
-    const width = byKind[tier + 1]?.[0] === "server" ? 4.5 : undefined; // The server's line often lies on it.
+    const broad = byKind[tier + 1]?.[0] === "server"; // The server's line often lies on it.
     if (layers.length <= MOST_LINES || group.length === 1) {
       return group.map((layer, at) => ({
         label: layer.name,
         y: layer[column],
         color: at ? tint(at + 2) : kind,
-        width,
+        broad,
       }));
     }
     const y = series.time_s.map((_, row) => group.reduce((sum, layer) => sum + layer[column][row], 0));
-    return [{ label: `${group.length} ${KINDS[kind]}`, y, color: kind, width }];
+    return [{ label: `${group.length} ${KINDS[kind]}`, y, color: kind, broad }];
   });
 }
 
@@ -99,7 +99,7 @@ export function RunCharts({ result, other, otherName }) {
         color: twin?.color ?? line.color,
         dashed: true,
         filled: false,
-        width: undefined,
+        broad: false,
         unlisted: Boolean(twin),
       };
       return { ...line, ...style, label: `${line.label} (${otherName.toLowerCase()})` };

@@ -62,6 +62,9 @@ export const Verdict = ({ status, headline, aside, children }) => html`
   </div>
 `;
 
+/** Text in which `this` is code. */
+export const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? html`<code>${part}</code>` : part));
+
 export const Notice = ({ status, children }) =>
   html`<div class="notice ${status}"><${Badge} status=${status} />${children}</div>`;
 

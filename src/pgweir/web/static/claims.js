@@ -23,6 +23,7 @@ export function Claims({ budget, pinned, pooled }) {
   const unnamed = terms.rollout.length - named.length;
 
   const rows = Object.entries(PHASES).map(([phase, title]) => {
+    const over = claim[phase] > usable;
     const before = pinned?.claim[phase];
     return html`
       <div class="phase" data-phase=${phase}>
@@ -36,15 +37,15 @@ export function Claims({ budget, pinned, pooled }) {
           </span>
         </dd>
         <dd class="total">
-          <b class=${claim[phase] > usable ? "bad" : ""}>${claimText(claim[phase], complete)}</b>
-          <span class="unit">${claim[phase] > usable ? " over the limit" : complete ? " fits" : ""}</span>
+          <b class=${over ? "over" : ""}>${claimText(claim[phase], complete)}</b>
+          <span class="unit">${limit_known && (over ? " does not fit" : complete && " fits")}</span>
           ${before != null && before !== claim[phase] && html`<span class="unit">, pinned ${claimText(before, pinned.complete)}</span>`}
         </dd>
       </div>
     `;
   });
   return html`
-    <div class="card claims" style="--limit: ${share(usable)}">
+    <div class="card claims ${limit_known ? "error" : "warning"}" style="--limit: ${share(usable)}">
       <h3>Connections that can reach ${name} <span class="unit">${limit}</span></h3>
       <dl>
         <div class="phase scale" aria-hidden="true">
@@ -57,7 +58,7 @@ export function Claims({ budget, pinned, pooled }) {
         ${named.map((label) => html`<li><${Swatch} color=${color(label)} />${label}</li>`)}
         ${unnamed > 0 && html`<li><${Swatch} color="faint" />${number(unnamed)} more</li>`}
       </ul>
-      ${gaps.slice(0, 3).map((gap) => html`<p class="unit gap">Not known for ${gap.subject}: ${gap.what}${gap.break_even && ` (${gap.break_even})`}.</p>`)}
+      ${gaps.slice(0, 3).map((gap) => html`<p class="unit gap">Not known for ${gap.subject}: ${gap.what}${gap.break_even && `; ${gap.break_even}`}.</p>`)}
     </div>
   `;
 }

@@ -1,7 +1,7 @@
 // One setting: its slider, field or choices, its default, and where its value came from.
 
 import { useState } from "preact/hooks";
-import { html, Icon } from "pgweir/ui.js";
+import { html, Icon, withCode } from "pgweir/ui.js";
 
 const MOST_BUTTONS = 3;
 
@@ -81,7 +81,6 @@ export function Control({ control, moves, problem, onMove, scope = "" }) {
       <${Icon} name="reset" />
     </button>
   `;
-  const words = doc.split("`").map((part, at) => (at % 2 ? html`<code>${part}</code>` : part));
   return html`
     <div class="control ${label ? "main" : "rest"} ${moved ? "moved" : ""}" data-key=${key}>
       <div class="name">
@@ -96,7 +95,7 @@ export function Control({ control, moves, problem, onMove, scope = "" }) {
       </div>
       <div class="about" id="${id}-about">
         ${error && html`<p class="problem" role="alert">${error}</p>`}
-        ${!label && html`<p class="doc">${words}</p>`}
+        ${!label && html`<p class="doc">${withCode(doc)}</p>`}
         <${Provenance} control=${control} brief=${label} />
       </div>
     </div>

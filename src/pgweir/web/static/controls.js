@@ -1,6 +1,6 @@
 // The settings: those that matter most always at hand, and the rest behind one click.
 
-import { useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 import { Badge, html, Icon, Swatch } from "pgweir/ui.js";
 import { explain } from "./api.js";
 import { Control } from "./control.js";
@@ -41,6 +41,12 @@ function Switch({ kind, start, moves, onSwitch }) {
 function Group({ kind, controls, open, onOpen, children, ...shared }) {
   const { title, tier } = GROUPS[kind];
   const { main = [], rest = [] } = Object.groupBy(controls, ({ label }) => (label ? "main" : "rest"));
+  // What the files set comes first, and a move does not reorder the list.
+  const written = useMemo(
+    () => rest.filter(({ basis }) => basis === "given").map(({ key }) => key),
+    [open, main[0]?.key],
+  );
+  rest.sort((a, b) => written.includes(b.key) - written.includes(a.key));
   const draw = (control) => html`<${Control} key=${control.key} control=${control} ...${shared} />`;
   const moved = rest.filter(({ key }) => key in shared.moves).length;
   const more = html`
@@ -84,7 +90,7 @@ export function Controls({ start, view, moves, error, lastKey, onMove, onFocus, 
       <//>
     `;
   });
-  const statuses = view.layers.map((layer) => html`<${Badge} status=${statusOf(layer, view)} />`);
+  const statuses = view.layers.map((layer) => html`<${Badge} status=${statusOf(layer)} />`);
   return html`
     <aside class="controls ${raised ? "raised" : ""}" aria-label="Settings">
       <button class="handle" aria-expanded=${raised} onClick=${() => setRaised(!raised)}>

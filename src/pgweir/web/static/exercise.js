@@ -1,7 +1,7 @@
 // An incident as an exercise: what a solution must achieve, and whether the settings do.
 
 import { useEffect, useState } from "preact/hooks";
-import { Badge, html } from "pgweir/ui.js";
+import { Badge, html, withCode } from "pgweir/ui.js";
 import { faultsOf } from "./findings.js";
 import { EXAMPLES, link } from "./state.js";
 
@@ -31,7 +31,8 @@ export function Exercise({ start, moves, view, result, planned, solved, onSolved
   }, [done]);
   const [hinted, setHinted] = useState(false);
   const hint = view && (faultsOf(view)[0]?.help ?? result?.bottleneck);
-  const next = EXAMPLES.find(({ name }) => name !== start.name && !solved.includes(name));
+  const at = EXAMPLES.indexOf(start);
+  const next = [...EXAMPLES.slice(at + 1), ...EXAMPLES.slice(0, at)].find(({ name }) => !solved.includes(name));
   return html`
     <div class="exercise" role="group" aria-label="Exercise">
       <b class=${done ? "done" : ""} role="status">${done ? `Solved${planned ? " by the plan" : ""}` : "To solve it"}</b>
@@ -39,7 +40,7 @@ export function Exercise({ start, moves, view, result, planned, solved, onSolved
         ${all.map(({ met, text }) => html`<li><${Tick} met=${met} />${text}</li>`)}
       </ul>
       ${!done && html`<button class="link" aria-expanded=${hinted} onClick=${() => setHinted(!hinted)}>Hint</button>`}
-      ${!done && hinted && html`<p class="hint">${hint}</p>`}
+      ${!done && hinted && html`<p class="hint">${hint && withCode(hint)}</p>`}
       ${done && next && html`<a href=${link({ start: next.name })}>Next: ${next.title}</a>`}
     </div>
   `;

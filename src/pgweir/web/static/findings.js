@@ -1,7 +1,7 @@
 // What the rules found. Notes, and faults beyond the first few, are one click away.
 
 import { plural } from "pgweir/format.js";
-import { Badge, html } from "pgweir/ui.js";
+import { Badge, html, withCode } from "pgweir/ui.js";
 
 const MOST_OPEN = 6;
 
@@ -15,7 +15,7 @@ const Finding = ({ finding: { rule, severity, message, file, line, source, worki
   <li class="finding">
     <h3><${Badge} status=${severity} />${message}</h3>
     <p class="unit"><code>${rule}</code>${file && html` at <code>${file}${line && `:${line}`} ${source}</code>`}</p>
-    <${Workings} workings=${help ? [...workings, ["fix", help]] : workings} />
+    <${Workings} workings=${help ? [...workings, ["fix", withCode(help)]] : workings} />
   </li>
 `;
 

@@ -2,9 +2,7 @@
 
 import { Badge, html } from "pgweir/ui.js";
 import { Dialog } from "./dialog.js";
-import { EXAMPLES, link, STARTS } from "./state.js";
-
-const OWN = STARTS.filter(({ layer }) => !layer);
+import { EXAMPLES, link, OWN } from "./state.js";
 
 export function Gallery({ layers, solved, start: current, onForget, onClose }) {
   const isSolved = ({ name }) => solved.includes(name);

@@ -22,9 +22,8 @@ function readings(layer, before = layer) {
 
 const Reading = ({ was, text }) => html`<span class="reading">${was && `${was} → `}<b>${text}</b></span>`;
 
-/** A tick would vouch for a route whose end is not known. */
-export const statusOf = ({ status }, { controls }) =>
-  status === "ok" && !controls.some(({ kind }) => kind === "server") ? "note" : status;
+/** A tick would vouch for a layer that too little is known about. */
+export const statusOf = ({ status, judged }) => (status === "ok" && !judged ? "note" : status);
 
 /** The layers side by side, each with one figure, so that all five can be watched during a drag. */
 export function Cascade({ view, before }) {
@@ -35,8 +34,8 @@ export function Cascade({ view, before }) {
     const lead = candidates.find(({ key }) => LEADING.includes(key)) ?? candidates[0];
     const show = () => document.querySelector(`[data-layer=${layer.id}]`).scrollIntoView();
     return html`
-      <button class="${statusOf(layer, view)} ${changed.length ? "changed" : ""}" title=${layer.verdict} onClick=${show}>
-        <span class="title"><${Badge} status=${statusOf(layer, view)} />${layer.title}</span>
+      <button class="${statusOf(layer)} ${changed.length ? "changed" : ""}" title=${layer.verdict} onClick=${show}>
+        <span class="title"><${Badge} status=${statusOf(layer)} />${layer.title}</span>
         ${lead ? html`<${Reading} ...${lead} /><span class="unit">${lead.label}</span>` : html`<span class="unit words">${layer.verdict}</span>`}
       </button>
     `;
@@ -51,7 +50,7 @@ function Layer({ layer, before, view }) {
   const unchanged = before && !figures.some(({ was }) => was);
   return html`
     <li class="layer" data-layer=${layer.id}>
-      <h3><${Badge} status=${statusOf(layer, view)} />${layer.title}</h3>
+      <h3><${Badge} status=${statusOf(layer)} />${layer.title}</h3>
       <div class="account">
         <p class="sentence">${layer.verdict}</p>
         ${faults.slice(0, MOST_FAULTS).map(({ severity, message }) => html`<p class="fault ${severity}">${message}</p>`)}

@@ -14,7 +14,7 @@ import { Picture } from "./picture.js";
 import { Pinned } from "./pinned.js";
 import { Plan } from "./plan.js";
 import { Simulation } from "./simulation.js";
-import { link, STARTS, switched, usePlace, useRemembered, withMove } from "./state.js";
+import { link, OWN, STARTS, switched, usePlace, useRemembered, withMove } from "./state.js";
 import { Sweep } from "./sweep.js";
 import { Timeline } from "./timeline.js";
 import { Toolbar } from "./toolbar.js";
@@ -41,9 +41,22 @@ function useLastMove(place, go, view) {
   return { change, lastKey: key, before: at === address(place.moves) && before !== view ? before : undefined };
 }
 
+/** Files can describe several alternatives, such as staging and production. */
+function Story({ start }) {
+  const others = start.layer ? [] : OWN.filter((other) => other !== start);
+  const links = others.map(({ name, title }) => html`<a href=${link({ start: name })}>${title}</a>`);
+  return html`
+    <header class="story">
+      <h1>${start.title}</h1>
+      <p class="muted">${start.description}</p>
+      ${links.length > 0 && html`<p class="alternatives muted">Also in your files: ${links}</p>`}
+    </header>
+  `;
+}
+
 function Stack({ view, result, pinned, onFocus, onSwitch }) {
   const server = view.controls.find(({ kind }) => kind === "server")?.name;
-  const budget = view.servers.find(({ name }) => name === server) ?? view.servers[0];
+  const budget = view.servers.find(({ name }) => name === server) ?? view.unplaced ?? view.servers[0];
   const pooled = view.nodes.some(({ kind }) => kind === "pooler");
   const when = html`<p class="unit">At steady replicas${view.loaded && " and the peak load"}</p>`;
   return html`
@@ -108,10 +121,7 @@ function Explorer({ start, place, go }) {
       <${Controls} ...${{ start, view, moves, error, lastKey, onMove, onFocus, onSwitch }} />
       <main class=${refusal ? "refused" : ""} aria-busy=${evaluation.pending}>
         <div class="opening">
-          <header class="story">
-            <h1>${start.title}</h1>
-            <p class="muted">${start.description}</p>
-          </header>
+          <${Story} start=${start} />
           ${refusal || html`<${Summary} view=${view} simulation=${simulation} pinned=${pinnedRun} showsFix=${!start.layer} />`}
           <${Cascade} view=${view} before=${before} />
           ${start.layer && html`<${Exercise} ...${{ start, moves, result, planned, solved, onSolved }} view=${current(evaluation)} />`}

@@ -4,6 +4,7 @@ import { useEffect, useState } from "preact/hooks";
 
 export const STARTS = JSON.parse(document.getElementById("data").textContent);
 export const EXAMPLES = STARTS.filter(({ layer }) => layer);
+export const OWN = STARTS.filter(({ layer }) => !layer);
 
 /** Each kind of node: its title, and its table in a scenario. */
 export const TIERS = {

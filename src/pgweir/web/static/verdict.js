@@ -2,7 +2,7 @@
 
 import { number, plural, seconds } from "pgweir/format.js";
 import { outcome } from "pgweir/run.js";
-import { html, Verdict } from "pgweir/ui.js";
+import { html, Verdict, withCode } from "pgweir/ui.js";
 import { current, explain } from "./api.js";
 import { claimText } from "./claims.js";
 import { faultsOf } from "./findings.js";
@@ -19,10 +19,16 @@ function sentence(message, nodes) {
 
 /** The verdict on a stack in which no rule finds a fault. */
 function fit({ servers, unplaced }) {
-  const certain = !unplaced.rollout.length && servers.every(({ complete, limit_known }) => complete && limit_known);
-  const status = certain && servers.length ? "ok" : "note";
-  if (!servers.length) return { status, headline: "The files name no server, so whether this fits is not known." };
-  if (servers.length > 1) {
+  const certain = !unplaced && servers.every(({ complete, limit_known }) => complete && limit_known);
+  const status = certain ? "ok" : "note";
+  if (unplaced) {
+    const opened = claimText(unplaced.claim.rollout, unplaced.complete);
+    return {
+      status,
+      headline: `In a rollout, ${opened} connections can reach a server that the files do not describe.`,
+    };
+  }
+  if (servers.length !== 1) {
     return { status, headline: certain ? "It fits every server." : "No server is known to be over its limit." };
   }
   const [{ name, claim, usable, complete, limit_known }] = servers;
@@ -59,7 +65,7 @@ export function Summary({ view, simulation, pinned, showsFix }) {
   return html`
     <div id="verdict">
       <${Verdict} ...${first} aside=${view.loaded && !simulation.error && glance}>
-        ${showsFix && worst?.help && !runLeads && html`<p>Fix: ${worst.help}.</p>`}
+        ${showsFix && worst?.help && !runLeads && html`<p>Fix: ${withCode(worst.help)}.</p>`}
         <p class="muted">
           ${second.headline}${" "}
           ${faults.length > 1 && html`<button class="link" onClick=${showFindings}>See ${plural(faults.length, "finding")}</button>`}
