@@ -87,7 +87,7 @@ class Disk(Files):
             return
         here = Path(beside).parent
         for tail in _tails(path.lstrip("/")):
-            if here / tail != Path(beside):
+            if here / tail != Path(beside) or str(tail) == path:  # Else it means a namesake elsewhere.
                 yield here / tail
             if len(tail.parts) > 1:  # /etc/pgbouncer-custom/x.ini, from a copy of /etc/pgbouncer.
                 yield here / ".." / tail

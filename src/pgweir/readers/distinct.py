@@ -11,8 +11,11 @@ from pgweir.stack import Component, Stack
 def distinct(stacks: Sequence[Stack]) -> list[Stack]:
     """Under names of their own, and without those that say nothing new.
 
-    That is one that repeats an earlier one, or one with no service whose every part another has too.
+    That is one that repeats an earlier one, one with no service whose every part another has too, and one that is
+    only a server as it comes, such as a developer runs.
     """
+    stacks = [stack for stack in stacks if _says_something(stack)] or stacks
+    stacks = sorted(stacks, key=lambda stack: not (stack.services or stack.poolers))
     parts = [frozenset(_parts(stack)) for stack in stacks]
     kept: dict[str, Stack] = {}
     for index, (stack, own) in enumerate(zip(stacks, parts, strict=True)):
@@ -21,6 +24,11 @@ def distinct(stacks: Sequence[Stack]) -> list[Stack]:
             name = fresh(stack.name, kept)
             kept[name] = structs.replace(stack, name=name)
     return list(kept.values())
+
+
+def _says_something(stack: Stack) -> bool:
+    is_tuned = any(server.given.keys() - {"version"} for server in stack.servers)
+    return bool(stack.services or stack.poolers or stack.findings or is_tuned)
 
 
 def _parts(stack: Stack) -> Iterator[Hashable]:

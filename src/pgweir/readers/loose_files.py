@@ -84,7 +84,7 @@ class LooseFiles:
 
     def attach(self, joiners: Sequence[Joiner]) -> None:
         """Give each deployment the loose parts that it points at, or that the user named with it."""
-        used = {note.file for note in self._tree.notes if note.action == "read"}
+        used = {note.file for note in self._tree.notes if note.action != "assumed"}
         for piece in (*self._projects(used), *self._listeners(used)):
             content = piece.content
             takers = [one for one in joiners if one.certain and piece.environment in ("", one.deployment.environment)]
@@ -158,7 +158,7 @@ class LooseFiles:
             folder = self._tree.relative(project.folder) if self._tree.roots else "."
             for index, application in enumerate(applications):
                 environment = environment_in(application.variant) if index or not application.can_join else ""
-                path = join(folder, application.variant if index else _AS_IT_IS)
+                path = join(folder, _AS_IT_IS, application.variant if index else "")
                 yield Piece(application, path, environment, frozenset([project.folder]))
 
     def _is_open(self, project: Project, used: set[str]) -> bool:
@@ -180,7 +180,7 @@ class LooseFiles:
             application = _Application(services, findings, variant, is_named, can_join=not found)
             summary = _sizes(application), tuple(one.address.hostname for one in services)
             if services and (first := found.setdefault(summary, application)) and environment_in(variant) == "prod":
-                found[summary] = structs.replace(first, variant=variant)
+                found[summary] = structs.replace(application, can_join=first.can_join)
         return list(found.values())
 
 

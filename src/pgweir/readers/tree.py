@@ -61,6 +61,11 @@ def upwards(folder: str) -> Iterator[str]:
         yield folder
 
 
+def include_loop(chain: Sequence[str]) -> InputError:
+    """For a chain of files whose last is also an earlier one."""
+    return InputError(f"includes itself: {' -> '.join(chain[chain.index(chain[-1]) :])}", chain[-1])
+
+
 class Tree:
     def __init__(self, folders: Sequence[Path], texts: Mapping[str, str], *, aside: bool = False) -> None:
         """With `aside`, folders of tests, examples and documentation are searched too."""

@@ -38,7 +38,7 @@ def starter(stack: Stack, budgets: Sequence[Budget], environments: Sequence[str]
         head.append(f"# environment = {_quoted(stack.name)}")
     bounds: dict[str, dict[str, str]] = {}
     for gap in (gap for budget in budgets for gap in budget.gaps):
-        bounds.setdefault(gap.subject, {})[gap.add.partition(" =")[0]] = gap.break_even
+        bounds.setdefault(gap.subject, {})[gap.key] = gap.break_even
     tables = [
         [f"[[{table}]]", f"name = {_quoted(part.name)}", *lines]
         for table, parts in (("postgres", stack.servers), ("pgbouncer", stack.poolers), ("service", stack.services))

@@ -44,8 +44,8 @@ def is_a_product(container: Container) -> bool:
 
 def only_migrates(name: str, launch: Launch, *, is_sized: bool) -> bool:
     """A migration runs on one connection, whatever pool its image has, unless it is given a size of its own."""
-    if launch.calls("gunicorn", "uvicorn", "puma", "celery"):
+    if is_sized or launch.calls("gunicorn", "uvicorn", "puma", "celery"):
         return False
     if launch.commands and _MIGRATION_WORDS.intersection(word.value for word in launch.commands[-1]):
         return True
-    return bool(_MIGRATION_NAME.search(name.replace("_", "-"))) and not is_sized
+    return bool(_MIGRATION_NAME.search(name.replace("_", "-")))

@@ -29,7 +29,8 @@ _SOURCES: Final = r"(?!.*[._](?:test|spec|d|min)\.).*\.(?:go|[cm]?[jt]s)"
 _ONE_OFF: Final = re.compile(r"(?:^|/)(?:scripts?|seeds?|migrations?|dist)/")
 _OPENS_A_POOL: Final = r"Pool\b|ool(?:Size)? *:|PrismaPg|postgres\(|(?:sql|gorm)\.Open|extra *:|Max(?:Open)?Conns"
 _JS_SIZE: Final = re.compile(
-    r"(?:new (?:pg\.)?Pool\(|new PrismaPg\(|\bpostgres\([^,()]{0,200},|\b(?:pool|extra)\s*:|[pP]oolConfig\b[^=;\n]{0,80}=)\s*\{"
+    r"(?:new (?:pg\.)?Pool\(|new PrismaPg\(|\bpostgres\([^,()]{0,200},|\b(?:pool|extra)\s*:"
+    r"|[pP]oolConfig\b[^=;\n]{0,80}=)\s*\{"
     r"(?:[^{}]|\{[^{}]{0,999}+\}){0,999}?(?<![\w.])(max)\s*:\s*(.{1,200})|\b(poolSize)\s*:\s*(.{1,200})"
 )
 _GO_SIZE: Final = re.compile(r"\.(SetMaxOpenConns)\((.{1,200})\)|\.(MaxConns) *= *(.{1,200})")

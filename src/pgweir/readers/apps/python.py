@@ -19,7 +19,7 @@ from pgweir.readers.tree import join, name_of
 from pgweir.stack import Origin
 
 _FLASK_URL: Final = "SQLALCHEMY_DATABASE_URI"
-_SITE: Final = re.compile(rf"\b(?:{'|'.join(python_pools.CONSTRUCTORS)})\(|{_FLASK_URL}['\"\]]* *[=:]")
+_SITE: Final = re.compile(rf"\b(?:{'|'.join(python_pools.CONSTRUCTORS)})(?:\(| as )|{_FLASK_URL}['\"\]]* *[=:]")
 _LIBRARY: Final = re.compile(r"sqlalchemy|sqlmodel|asyncpg|psycopg", re.IGNORECASE)
 _ONE_OFF: Final = re.compile(
     r"(?:^|/)(?:scripts?|tools|bin|alembic|migrations?|seeds?|notebooks?|commands)/"
@@ -41,7 +41,7 @@ def sites(start: Start, files: Sequence[str]) -> list[str]:
 
 
 def _has_site(text: str) -> bool:
-    return ("_engine(" in text or "ool(" in text or _FLASK_URL in text) and bool(
+    return ("_engine" in text or "Pool" in text or "create_pool" in text or _FLASK_URL in text) and bool(
         _SITE.search(text) and _LIBRARY.search(text)
     )
 

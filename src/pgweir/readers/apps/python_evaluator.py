@@ -29,9 +29,12 @@ from pgweir.readers.apps.python_values import (
 from pgweir.readers.syntax.text import Env, Text, joined
 from pgweir.readers.tree import join
 
-MAX_STEPS: Final = 100_000
+MAX_STEPS: Final = 200_000
+MAX_STEPS_IN_CALLS: Final = MAX_STEPS // 2
+"""A function that never ends must leave steps for the statements after it."""
 MAX_DEPTH: Final = 120
 
+_TOO_LONG: Final = "it takes too many steps to work out"
 _FOR_OTHER_USES: Final = re.compile(r"sqlite|pytest|\btest|_test|testing|__main__|TYPE_CHECKING|mysql", re.IGNORECASE)
 
 
@@ -119,7 +122,7 @@ class Evaluator:
         at = Text("", scope.file, node.lineno)
         self._steps += 1
         if self._steps > MAX_STEPS or self._depth > MAX_DEPTH:
-            return gap("it takes too many steps to work out", at)
+            return gap(_TOO_LONG, at)
         self._depth += 1
         try:
             return self._expression(node, scope, at)
@@ -274,6 +277,8 @@ class Evaluator:
         return External(f"{wanted.module}.{wanted.name}") if found is None else found
 
     def _run(self, function: Function, arguments: list[Val], named: dict[str, Val], at: Text) -> Val:
+        if self._steps > MAX_STEPS_IN_CALLS or self._depth > MAX_DEPTH * 0.8:
+            return gap(_TOO_LONG, at)
         node, outer = function.node, function.outer
         scope = Scope(outer.file, outer=outer)
         given = [function.receiver, *arguments] if function.receiver else arguments

@@ -60,6 +60,7 @@ class Modules:
 
     def _candidates(self, module: str, level: int, folder: str) -> Iterator[str]:
         path = module.replace(".", "/")
+        owners = []
         if level:
             roots = [join(folder, *[".."] * (level - 1))]
         else:  # A folder with `__init__.py` is a package, and so seldom on the path.
@@ -67,13 +68,14 @@ class Modules:
             roots = [*plain, *(join(root, "src") for root in plain), *upwards(folder)]
             top = path.partition("/")[0]
             # The first package of that name hides the others, as two services' `app` packages hide each other.
-            roots = next(([root] for root in roots if join(root, top, "__init__.py") in self._files), roots)
+            owners = [root for root in roots if join(root, top, "__init__.py") in self._files]
+            roots = owners[:1] or roots
         for root in roots:
             for file in (join(root, path) + ".py", join(root, path, "__init__.py")):
                 # Beside a file that was named alone, the folder has not been listed.
                 if file in self._files or (self.tree.named and self.tree.read(file)):
                     yield file
-        if not level and "/" in path and len(elsewhere := self.ending_in(path)) == 1:
+        if not (level or owners) and "/" in path and len(elsewhere := self.ending_in(path)) == 1:
             yield elsewhere[0]  # A library of the same repository.
         yield from (join(root, path) for root in roots if join(root, path) in self.tree.inside)
 

@@ -64,27 +64,36 @@ class Applications:
     ) -> Iterator[tuple[Connected, Workload]]:
         """`is_published` says that code outside the containers can connect to them too, through localhost."""
         projects = [self._project(one) for one in running]
-        strangers = {
-            one.container.repository: one
-            for one, project in zip(running, projects, strict=True)
-            if not (project or one.container.build or images.is_a_product(one.container))
+        by_image = {
+            one.container.repository: project for one, project in zip(running, projects, strict=True) if project
         }
-        if strangers and len(self._connecting) == 1:
-            only, address = self._connecting[0]
-            stays_outside = is_published and address.hostname == "localhost"
-            is_the_one_left = len(strangers) == 1 and only not in projects
-            for index, one in enumerate(running):
-                container = one.container
-                if projects[index] or container.repository not in strangers:
-                    continue
-                has_address = bool(variables.address_in(container.env))
-                if (is_the_one_left and (has_address or not stays_outside)) or (
-                    (has_address or one.linked or container.missing)
-                    and self.projects.could_be(only, container, one.workload.name)
-                ):
-                    projects[index] = only
+        unmatched = [
+            one for one, project in zip(running, projects, strict=True) if not (project or one.container.build)
+        ]
+        by_image = self._by_elimination(unmatched, projects, is_published=is_published) | by_image
         for one, project in zip(running, projects, strict=True):
+            project = project or (None if one.container.build else by_image.get(one.container.repository))
             yield from ((connected, one.workload) for connected in self._in_container(one, project, findings))
+
+    def _by_elimination(
+        self, unmatched: Sequence[Running], matched: Sequence[Project | None], *, is_published: bool
+    ) -> dict[str, Project]:
+        """The images that run the repository's only application, though no name says so."""
+        strangers = [one for one in unmatched if not images.is_a_product(one.container)]
+        if not strangers or len(self._connecting) != 1:
+            return {}
+        only, address = self._connecting[0]
+        is_the_one_left = len({one.container.repository for one in strangers}) == 1 and only not in matched
+        stays_outside = is_published and address.hostname == "localhost"
+
+        def runs_it(one: Running) -> bool:
+            has_address = bool(variables.address_in(one.container.env))
+            if is_the_one_left and (has_address or not stays_outside):
+                return True
+            connects = has_address or one.linked or bool(one.container.missing)
+            return connects and self.projects.could_be(only, one.container, one.workload.name)
+
+        return {one.container.repository: only for one in strangers if runs_it(one)}
 
     def on_its_own(self, project: Project, env: Mapping[str, Text], findings: list[Finding]) -> list[Connected]:
         """An application that nothing here deploys. Its Dockerfile may still say how it is started."""
@@ -108,8 +117,12 @@ class Applications:
         """The projects that open a pool, as far as it takes to know whether there is just one."""
         found: list[tuple[Project, Address]] = []
         for project in self.projects:
-            if len(found) < 2 and (services := self.on_its_own(project, {}, [])):
+            if len(found) > 1:
+                break
+            if services := self.on_its_own(project, {}, []):
                 found.append((project, services[0].address))
+            elif project.holding(spring_properties.FILE, "postgres"):  # Under some profile.
+                found.append((project, Address(Text("localhost"))))
         return found
 
     def _start(self, project: Project | None, container: Container, findings: list[Finding]) -> Start:
@@ -134,8 +147,11 @@ class Applications:
             clients = list(_unseen(start, container, running.linked))
         if not clients:
             return []
-        places = {text.place.place for text in container.env.values()}
-        if images.only_migrates(name, start.launch, is_sized=clients[0].pool.max_size.origin.place in places):
+        size = clients[0].pool.given.get("max_size")
+        is_sized = (
+            size and size.known and size.origin.file == file and (size.origin.line or 0) > (container.origin.line or 0)
+        )
+        if images.only_migrates(name, start.launch, is_sized=bool(is_sized)):
             tree.note("assumed", file, f"{name} runs migrations, and keeps no pool of connections")
             return []
         if project and not container.build:

@@ -114,7 +114,7 @@ def _name(seed: Piece[object], chosen: Sequence[Piece[object]], rivals: dict[Pla
     for length, part in enumerate(seed.place, 1):
         if environment_in(part):
             return "/".join(seed.place[:length]).removesuffix("/kustomization.yaml")
-    contested = (place for piece in chosen for place in _ancestors(piece.place) if place in rivals)
+    contested = (place for piece in chosen for place in reversed([*_ancestors(piece.place)]) if place in rivals)
     shared = posixpath.commonprefix([piece.place for piece in chosen])
     name = "/".join(next(contested, shared)).removesuffix("/kustomization.yaml")
     return f"{name} ({seed.environment})" if name and seed.environment else name or seed.environment

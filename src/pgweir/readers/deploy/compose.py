@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
 from typing import Any, Final
 
 from msgspec import structs
@@ -20,12 +21,13 @@ from pgweir.readers.deploy.model import (
 from pgweir.readers.syntax import shell
 from pgweir.readers.syntax.text import Text
 from pgweir.readers.syntax.yaml import Items, Map, Node, overlay
-from pgweir.readers.tree import Tree, folder_of, join, name_of
-from pgweir.stack import Basis, Origin, Value, rejected
+from pgweir.readers.tree import Tree, folder_of, include_loop, join, name_of
+from pgweir.stack import Basis, InputError, Origin, Value, rejected
 
 _BASES: Final = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
 _APPENDED: Final = frozenset(("volumes", "ports", "env_file", "configs", "secrets", "links"))
-_MAX_REFERENCES: Final = 10
+_MAX_EXTENDS: Final = 10
+_MAX_INCLUDES: Final = 500
 
 
 def looks_like(text: str) -> bool:
@@ -34,7 +36,11 @@ def looks_like(text: str) -> bool:
 
 def deployments(tree: Tree, files: Sequence[str]) -> Iterator[Deployment]:
     files = [file for file in files if _is_compose(tree, file)]
-    included = {path for file in files for path in _references(_document(tree, file), folder_of(file))}
+    included = {path for file in files for path in _references(_document(tree, file), file) if path != file}
+    try:
+        TopologicalSorter({file: _included_by(_document(tree, file), file) for file in files}).prepare()
+    except CycleError as error:
+        tree.refuse(include_loop(error.args[1][::-1]))
     by_folder: dict[str, list[str]] = defaultdict(list)
     for file in files:
         if file not in included:
@@ -66,15 +72,16 @@ def _is_compose(tree: Tree, file: str) -> bool:
     return not foreign and any(map(_is_complete, _services(document).values()))
 
 
-def _includes(document: Map) -> list[Text]:
-    return [*document.texts("include"), *(path for entry in document.maps("include") for path in entry.texts("path"))]
+def _included_by(document: Map, file: str) -> list[str]:
+    paths = [*document.texts("include"), *(path for entry in document.maps("include") for path in entry.texts("path"))]
+    return [join(folder_of(file), path.value) for path in paths]
 
 
-def _references(document: Map, folder: str) -> Iterator[str]:
-    yield from (join(folder, path.value) for path in _includes(document))
+def _references(document: Map, referrer: str) -> Iterator[str]:
+    yield from _included_by(document, referrer)
     for service in _services(document).values():
         if (file := service.word("extends", "file")) and name_of(file) not in _BASES:
-            yield join(folder, file)
+            yield join(folder_of(referrer), file)
 
 
 def _combinations(tree: Tree, siblings: list[str]) -> Iterator[list[str]]:
@@ -157,8 +164,7 @@ class _Project:
         self._included.add(file)
         self._tree.note("read", file, "Compose")
         document = _document(self._tree, file)
-        for path in _includes(document):
-            included = join(folder_of(file), path.value)
+        for included in _included_by(document, file) if len(self._included) < _MAX_INCLUDES else ():
             self._add(included, folder_of(included))
         services: dict[str, Node] = {name: self._extended(file, name, folder, 0) for name in _services(document)}
         merged = overlay(self._model, document.with_({"services": Map(services)}), _lists)
@@ -167,7 +173,10 @@ class _Project:
     def _extended(self, file: str, name: str, folder: str, depth: int) -> Node:
         service = _normalised(_document(self._tree, file).map("services", name), folder)
         parent = service.word("extends", "service") or service.word("extends")
-        if not parent or depth > _MAX_REFERENCES:
+        if parent and depth > _MAX_EXTENDS:
+            cause = f"has a service that extends itself, or more than {_MAX_EXTENDS} others in turn"
+            self._tree.refuse(InputError(cause, file, _document(self._tree, file).map("services").at.line))
+        if not parent or depth > _MAX_EXTENDS:
             return service
         if other := service.word("extends", "file"):
             file = join(folder_of(file), other)

@@ -11,58 +11,83 @@ from pgweir.readers.deploy.env_files import variables_file
 from pgweir.readers.syntax import shell
 from pgweir.readers.syntax.text import Text
 from pgweir.readers.syntax.yaml import Items, Map, Node, overlay
-from pgweir.readers.tree import Tree, folder_of, join, name_of
+from pgweir.readers.tree import Tree, folder_of, include_loop, join, name_of
+from pgweir.stack import InputError
 
 NAMES: Final = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 ALIAS: Final = "pgweir:alias"
 """Where a resource keeps its name with prefixes and suffixes. References inside a build use the plain one."""
 
-_MAX_FILES: Final = 20_000
+MAX_DEPTH: Final = 50
+MAX_RESOURCES: Final = 200_000
+"""What the kustomizations of one repository may handle in all. Bases can each list the next one twice."""
+
+_TRANSFORMERS: Final = frozenset(("namespace", "namePrefix", "nameSuffix", "replicas", "images"))
 _MERGE_KEYS: Final = ("mountPath", "name", "containerPort", "port")
 
 
-class Build:
-    """`resources` is the output, and `used` every file that went into it."""
-
-    def __init__(self, tree: Tree, file: str) -> None:
+class Builder:
+    def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self.used: set[str] = set()
+        """Every file that some kustomization refers to."""
+        self._built: dict[str, list[Map]] = {}
         self._open: list[str] = []
-        self._reads = 0
-        self.resources = self._build(file, [])
+        self._handled = 0
 
-    def _build(self, file: str, resources: list[Map]) -> list[Map]:
-        if file in self._open or len(self._open) > 50:
-            self._tree.note("skipped", file, "includes itself")
-            return resources
+    def build(self, file: str) -> list[Map]:
+        """The resources that it puts out; none if it is refused."""
+        try:
+            return self._build(file)
+        except InputError as error:
+            self._tree.refuse(error)
+            self._built |= {opened: [] for opened in self._open}
+            self._open.clear()
+            return []
+
+    def _build(self, file: str) -> list[Map]:
+        if file not in self._built:
+            self._built[file] = self._apply(file, [])
+        return self._built[file]
+
+    def _apply(self, file: str, resources: list[Map]) -> list[Map]:
+        if file in self._open:
+            raise include_loop([*self._open, file])
+        if len(self._open) >= MAX_DEPTH:
+            raise InputError(f"is more than {MAX_DEPTH} kustomizations deep", file)
         self._open.append(file)
-        spec, folder = next(iter(self._documents(file)), Map()), folder_of(file)
+        spec, folder = next(iter(self._tree.documents(file)), Map()), folder_of(file)
         for entry in (*spec.texts("resources"), *spec.texts("bases")):
             nested = self._kustomization(folder, entry)
-            resources += self._build(nested, []) if nested else self._documents(join(folder, entry.value))
+            resources += self._counted(self._build(nested) if nested else self._documents(join(folder, entry.value)))
         for kind, key in (("ConfigMap", "configMapGenerator"), ("Secret", "secretGenerator")):
             for generator in spec.maps(key):
                 resources = self._generated(resources, kind, generator, folder)
         for entry in spec.texts("components"):
             if nested := self._kustomization(folder, entry):
-                resources = self._build(nested, resources)
+                resources = self._counted(self._apply(nested, resources))
         for target, patch in self._patches(spec, folder):
             patched = (_patched(resource, patch) if _selects(target, resource) else resource for resource in resources)
             resources = [resource for resource in patched if resource.word("$patch") != "delete"]
         self._open.pop()
         return [_transformed(resource, spec) for resource in resources]
 
+    def _counted(self, resources: list[Map]) -> list[Map]:
+        self._handled += len(resources) + 1
+        if self._handled > MAX_RESOURCES:
+            raise InputError(f"builds more than the limit of {MAX_RESOURCES:,} resources", self._open[0])
+        return resources
+
     def _documents(self, file: str) -> list[Map]:
-        self._reads += 1
-        if self._reads == _MAX_FILES:  # Bases that each list the next one twice.
-            self._tree.note("skipped", self._open[0], f"its build passes the limit of {_MAX_FILES:,} files")
         self.used.add(file)
-        return self._tree.documents(file) if self._reads < _MAX_FILES else []
+        return self._tree.documents(file)
 
     def _kustomization(self, folder: str, entry: Text) -> str | None:
         if entry.value.endswith((".yaml", ".yml")):
             return None
-        return next((file for name in NAMES if self._tree.read(file := join(folder, entry.value, name))), None)
+        found = next((file for name in NAMES if self._tree.read(file := join(folder, entry.value, name))), None)
+        self.used.update([found] if found else ())
+        return found
 
     def _generated(self, resources: list[Map], kind: str, generator: Map, folder: str) -> list[Map]:
         data: dict[str, Node] = {}
@@ -157,6 +182,8 @@ def _edited(node: Node, path: list[str], step: Map) -> Node:
 
 
 def _transformed(resource: Map, spec: Map) -> Map:
+    if _TRANSFORMERS.isdisjoint(spec):
+        return resource
     name = resource.word("metadata", "name")
     changes: dict[str, Node] = {}
     if namespace := spec.text("namespace"):

@@ -33,12 +33,14 @@ def note_unread(tree: Tree, text: Text) -> None:
 
 
 def deployments(tree: Tree, files: Sequence[str], kustomizations: Sequence[str]) -> Iterator[Deployment]:
-    builds = {file: kustomize.Build(tree, file) for file in kustomizations if not _is_component(tree, file)}
-    used = {file for root, build in builds.items() for file in build.used - {root}}
-    pieces = [piece for root in builds.keys() - used for piece in _pieces(tree, root, builds[root].resources)]
+    builder = kustomize.Builder(tree)
+    builds = {file: builder.build(file) for file in kustomizations if not _is_component(tree, file)}
+    pieces = [
+        piece for root, built in builds.items() if root not in builder.used for piece in _pieces(tree, root, built)
+    ]
     kustomized = set(map(folder_of, kustomizations))
     for file in files:
-        if file in used:
+        if file in builder.used:
             continue
         resources = tree.documents(file)
         if folder_of(file) in kustomized and file not in tree.named:

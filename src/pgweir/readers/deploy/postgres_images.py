@@ -138,6 +138,8 @@ def _without_effect(tree: Tree, container: Container, env: Env, limit: Value[int
         yield ignored(f"the image does not read {text.key}, so max_connections is {limit.value}", origin, help)
     unused = None if loaded else container.file_called(tree, r"postgres.*\.conf")
     match = re.search(r"(?m)^[ \t]*max_connections[ \t=]+([0-9]{1,6})", unused.value if unused else "")
+    if unused:
+        tree.note("skipped", unused.file, "is mounted where PostgreSQL does not look")
     if unused and match and int(match[1]) != limit.value:
         origin = unused.group(match, 1).named("max_connections", "{} = {}").origin()
         message = f"this file is mounted where PostgreSQL does not look, so max_connections is {limit.value}"

@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 
 from pgweir.readers.syntax.text import HOLE, Text
 
+MAX_LENGTH: Final = 4096
 LOOPBACK: Final = frozenset(("localhost", "127.0.0.1", "::1", "[::1]", "0.0.0.0", "host.docker.internal"))
 
 _SCHEME: Final = re.compile(r"""[\s"']*+((?:[\w+-]++:){1,4})//""")
@@ -19,8 +20,9 @@ _LOCATION: Final = re.compile(
     r"(?P<host>\[[\da-fA-F:]*\]|\$\{[^}]*\}|[^:/?,@\s]*)(?::(?P<port>[^/?,@\s]*))?(?:,[^/?@]*)?"
     r"""(?:/(?P<database>[^?;@\s"']*))?(?:[?;](?P<query>(?:[\w.-]+=.*|[^@]*)))?[\s"']*"""
 )
-_PARAMETER: Final = re.compile(r"""([\w.-]+)=([^&"'\s]*)""")
-_LIBPQ: Final = re.compile(r"(\w+) *= *('(?:\\.|[^'\\])*'|\S*)")
+_LOGIN_PARAMETER: Final = re.compile(r"[?&;](?:user(?:name)?|(?:ssl)?password)=", re.IGNORECASE)
+_PARAMETER: Final = re.compile(r"""(?<![\w.-])([\w.-]++)=([^&"'\s]*)""")
+_LIBPQ: Final = re.compile(r"\b(\w++) *+= *+('(?:\\.|[^'\\])*+'|\S*)")
 _ADO: Final = re.compile(r"""(?:^|;) *([A-Za-z][\w ]*?) *= *("[^"]*"|'[^']*'|[^;]*)""")
 _FIELDS: Final = {
     "host": "host", "server": "host", "port": "port", "dbname": "database", "database": "database",
@@ -73,6 +75,8 @@ class Address(Struct, frozen=True):
 
 def parse(text: Text) -> Address | None:
     """The address that the text spells, or None if it is not a connection string."""
+    if len(text.value) > MAX_LENGTH:
+        return None
     if scheme := _SCHEME.match(text.value):
         return _url(text[scheme.end() :], scheme[1].lower())
     if other := re.match(r"(?:jdbc|r2dbc):(?:h2|hsqldb|derby|oracle|sqlite|tc)\b|sqlite3?:|file:", text.value):
@@ -95,10 +99,10 @@ def of(text: Text) -> Address:
 
 def _url(rest: Text, scheme: str) -> Address:
     # A password may hold any character unescaped, so the location is what follows the last `@`. The exception is
-    # an `@` in the query, as in `host/db?password=a@b`.
+    # an `@` in a login that is given as a parameter, as in `host/db?password=a@b`.
     value = rest.value
-    with_query = re.search(r"(?:^|(?<=@))[^@/?:]*+(?::[\d\0]*+)?/[^@?]*+\?[\w.-]++=", value)
-    location = _LOCATION.fullmatch(value, with_query.start() if with_query else value.rfind("@") + 1)
+    login = _LOGIN_PARAMETER.search(value)
+    location = _LOCATION.fullmatch(value, value.rfind("@", 0, login.start() if login else None) + 1)
     if not location or not re.fullmatch(r"\d*|.*[\0$].*", location["port"] or ""):
         return structs.replace(of(rest.saying(HOLE)), scheme=scheme)
     parts = {name: rest.group(location, name) for name in ("host", "port", "database") if location[name]}
