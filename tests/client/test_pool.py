@@ -17,6 +17,7 @@ import pgweir
 from pgweir.lab.servers import ADMIN, password_of
 from tests.client.faces import OURS, connector, done, here, ours
 
+pytestmark = pytest.mark.filterwarnings("error::DeprecationWarning")
 each_pool = pytest.mark.parametrize("kind", OURS)
 each_async_pool = pytest.mark.parametrize("kind", OURS[1:])
 

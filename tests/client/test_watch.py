@@ -230,6 +230,23 @@ async def test_a_holder_that_gathers_more_acquires_is_deadlocked_too(app, eventu
                 await task
 
 
+async def test_a_query_that_is_a_task_of_its_own_is_told_by_the_line_that_awaits_it(app, eventually):
+    async def parent():
+        lines.append(here(1))
+        await asyncio.gather(pool.execute("SELECT pg_sleep(600)"))
+
+    lines = []
+    async with asyncpg.create_pool(app.url, min_size=1, max_size=1) as pool:
+        with pgweir.watch(pool, leak_threshold=600) as watch:
+            task = asyncio.create_task(parent())
+            await eventually(lambda: app.states() == ["active"])
+            watch.track(1e-6)
+            reports = watch.reports()
+            task.cancel()
+            await asyncio.wait([task])
+    assert str(reports[0].now[0]).startswith(lines[0])
+
+
 async def test_the_watch_thread_ends_with_the_watch(app, eventually):
     def running():
         return any(thread.name == "pgweir watch brief" for thread in threading.enumerate())

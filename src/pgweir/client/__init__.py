@@ -7,4 +7,5 @@ This file imports nothing, because every pytest run loads the plugin through it.
     tracker             judges the holds in a ledger, and logs its reports
     engine/ledger       who holds a connection and who waits for one, written on every acquire
     engine/lender       drives `core`; `threads` and `tasks` add the two ways of waiting
+    jobs, drivers       open, check, roll back and close each driver's connections
 """

@@ -6,12 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
-from threading import Thread
 from typing import Any, Final
 
 from pgweir.analysis.words import duration, listed, plural
+from pgweir.client.drivers import BROKEN, in_transaction, status_of
 from pgweir.client.engine.callers import Owner, trail
-from pgweir.client.engine.drivers import BROKEN, in_transaction, status_of
 from pgweir.client.engine.ledger import Claim, Ledger
 from pgweir.client.engine.times import clock_us
 from pgweir.client.reports import Kind, Report
@@ -175,14 +174,15 @@ def _awaiters(task: object) -> Iterator[object]:
 
 def _name(owner: Owner) -> str:
     runner = owner.ref()
-    return owner.name if runner is None else runner.name if isinstance(runner, Thread) else runner.get_name()
+    return owner.name if runner is None else runner.name if hasattr(runner, "name") else runner.get_name()
 
 
 def _has_ended(owner: Owner) -> bool:
     runner = owner.ref()
     if runner is None:
         return True
-    return not runner.is_alive() if isinstance(runner, Thread) else runner.done() or runner.get_loop().is_closed()
+    # Not by the thread's class, which gevent replaces.
+    return runner.done() or runner.get_loop().is_closed() if asyncio.isfuture(runner) else not runner.is_alive()
 
 
 def _whereabouts(hold: Claim) -> tuple[Site, ...]:
@@ -190,8 +190,10 @@ def _whereabouts(hold: Claim) -> tuple[Site, ...]:
     task = hold.task and hold.task.ref()
     if task and not getattr(task.get_coro(), "cr_running", False):
         graph = asyncio.capture_call_graph(task)
-        for entry in graph.call_stack if graph else ():
-            steps += trail(entry.frame, 1)  # A suspended frame has no caller.
+        while graph and not steps:  # A task that runs library code alone is told by the one that awaits it.
+            for entry in graph.call_stack:
+                steps += trail(entry.frame, 1)  # A suspended frame has no caller.
+            graph = next(iter(graph.awaited_by), None)
     elif thread := hold.thread.ref():
         steps = trail(sys._current_frames().get(thread.ident), _FRAMES_NOW)
     return sites_of(steps[: 2 * _FRAMES_NOW]) if steps else ()

@@ -4,7 +4,7 @@ import asyncio
 import os
 import weakref
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from dataclasses import replace
 from itertools import count
 from typing import Any, ClassVar, Final, Self
@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Final, Self
 from opentelemetry.metrics import MeterProvider
 
 from pgweir.client.engine.ledger import Claim
-from pgweir.client.engine.lender import ONE_BLOCK, Lender
+from pgweir.client.engine.lender import ONE_BLOCK, POLL, Lender
 from pgweir.client.engine.tasks import TaskLender
 from pgweir.client.engine.threads import Lease, ThreadLender
 from pgweir.client.sizing import Stats
@@ -169,13 +169,13 @@ class AsyncPool[C](BasePool[Callable[[], Awaitable[C]], TaskLender]):
 
     async def wait(self, timeout: float = _DEFAULTS.acquire_timeout) -> None:
         self._lender.start()
-        if not await self._lender.wait_until(self._lender.is_ready, timeout):
+        if not await _wait_until(self._lender.is_ready, timeout):
             raise self._lender.not_ready(timeout)
 
     async def close(self, timeout: float = _CLOSE_TIMEOUT) -> None:
         self._lender.stop()
         try:
-            await self._lender.wait_until(self._lender.is_quiet, timeout)
+            await _wait_until(self._lender.is_quiet, timeout)
         finally:
             self.watch.close()
 
@@ -208,6 +208,14 @@ class _AsyncLease[C]:
     async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
         if job := self._pool._lender.release(self._connection, self._claim):
             await asyncio.wait([job])
+
+
+async def _wait_until(done: Callable[[], bool], seconds: float) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while not done():
+                await asyncio.sleep(POLL)
+    return done()
 
 
 def _require_count(name: str, value: object, least: int) -> None:

@@ -23,7 +23,7 @@ _LIBRARIES: Final = (
     "asyncpg.", "django.db.", "django.utils.", "flask_sqlalchemy.", "opentelemetry.", "pgweir.client.", "psycopg.",
     "psycopg_pool.", "sqlalchemy.", "sqlmodel.",
 )  # fmt: skip
-_RUNNERS: Final = ("asyncio.events.", "asyncio.runners.", "_pytest.")
+_RUNNERS: Final = ("asyncio.events.", "asyncio.runners.", "uvloop.", "_pytest.")
 """What lies beyond these started the loop or the test run, and says nothing about one acquire."""
 
 # Compiled code reaches a final name directly, and any other through a dictionary or two.

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, Final, final
 
+from pgweir.client.drivers import in_transaction
 from pgweir.client.engine.callers import Owner, this_task, this_thread, trail, weak_ref
-from pgweir.client.engine.drivers import in_transaction
 from pgweir.client.engine.times import Times, clock_us
 from pgweir.core.effects import Fail
 from pgweir.core.parts import Conn, Waiter
@@ -49,6 +49,8 @@ class Claim:
         self.signal: Any = None
         self.conn: Conn | None = None
         self.failure: Fail | None = None
+        self.counts = ""
+        """The pool's state when it failed, which others may have changed by the time its caller wakes."""
         self.undelivered: Any = None
         """Stands in for the application's reference, or a connection on its way there would look dropped."""
 

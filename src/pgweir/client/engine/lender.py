@@ -13,10 +13,11 @@ from typing import Any, Final, final
 from librt.threading import Lock
 from mypy_extensions import i64
 
-from pgweir.client.engine.drivers import ACTIVE, BROKEN, IDLE, Driver, driver_of
+from pgweir.client.drivers import ACTIVE, BROKEN, IDLE, Driver, driver_of
 from pgweir.client.engine.ledger import Claim, Ledger
 from pgweir.client.engine.times import clock_us
 from pgweir.client.errors import PoolClosed, PoolFull, PoolTimeout, ReleaseError
+from pgweir.client.jobs import Jobs
 from pgweir.client.redaction import error_text
 from pgweir.core.effects import Cause, Clean, Close, Effect, Fail, Grant, Open, Outbox, Wake
 from pgweir.core.parts import Conn, State, Waiter
@@ -42,12 +43,17 @@ class Slot:
         """The task that is cleaning or closing it."""
 
 
+def raw_of(conn: Conn) -> object:
+    """None until it is open."""
+    return None if conn.data is None else conn.data.raw
+
+
 class Lender:
     def __init__(self, name: str, connect: Callable[[], Any], policy: Policy) -> None:
         self.name = name
-        self.connect = connect
         self.patience = min(max(float(policy.wait_timeout_us) / 2e6, 1.0), 5.0)
         """Seconds that a check may take: little enough to serve its waiter from a new connection."""
+        self.jobs = Jobs(connect, self.patience)
         self.ledger = Ledger()
         self.explain: Callable[[Claim | None], str] | None = None
         """Lists the holders, for a claim that has failed."""
@@ -189,14 +195,12 @@ class Lender:
     def _fail(self, failure: Fail) -> None:
         claim: Claim = failure.waiter.data
         if failure.cause is not Cause.TIMEOUT or claim.timeout is None:
-            claim.failure = failure
+            claim.failure, claim.counts = failure, self._counts()
             self._signal(claim.signal)
         elif (conn := self.core.acquire(failure.waiter, clock_us())) is not None:  # It may wait longer than the others.
             self._grant(failure.waiter, conn)
 
     def _finish(self, job: Effect, conn: Conn, result: object, error: BaseException | None) -> None:
-        if isinstance(job, Open) and error is None and result is None:
-            error = TypeError("connect() returned None, not a connection")
         if isinstance(job, Open) and error is None:
             slot = conn.data = Slot(result)
             slot.driver.tell_when_lost(result, partial(self._lose, conn))
@@ -310,13 +314,17 @@ class Lender:
     def _closed(self) -> PoolClosed:
         return PoolClosed(f'pool "{self.name}" is closed')
 
-    def _state(self, headline: str, claim: Claim | None) -> str:
-        core, explain = self.core, self.explain
+    def _counts(self) -> str:
+        core = self.core
         counts = f"{core.busy} of {core.policy.max_size} in use, {core.idle.size} idle, {core.opening} opening"
         if core.cleaning > 0:
             counts += f", {core.cleaning} being checked"
-        lines = [f'{headline}: pool "{self.name}" has {counts}, {core.waiting} waiting']
-        refusal = core.refusal
+        return f"{counts}, {core.waiting} waiting"
+
+    def _state(self, headline: str, claim: Claim | None) -> str:
+        counts = claim.counts if claim is not None and claim.counts else self._counts()
+        lines = [f'{headline}: pool "{self.name}" has {counts}']
+        refusal, explain = self.core.refusal, self.explain
         if isinstance(refusal, BaseException):
             lines.append(f"The last connect was refused: {error_text(refusal)}")
         if explain is not None:

@@ -1,8 +1,8 @@
 """The lender for asyncio tasks.
 
 A caller awaits a future of its own. Connects, rollbacks, checks and closes run in tasks that belong to the pool, so a
-caller's cancellation never interrupts one. The awaiting itself is left to `AsyncPool`: Python's own coroutines are
-faster than compiled ones, which end by raising StopIteration.
+caller's cancellation never interrupts one. No coroutine is written here: compiled ones are slower than Python's own,
+and give a DeprecationWarning whenever an error is thrown into them.
 """
 
 import asyncio
@@ -10,16 +10,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
-from inspect import isawaitable
-from time import monotonic
 from typing import Any, final
 
+from pgweir.client.drivers import status_of
 from pgweir.client.engine.callers import running_loop
-from pgweir.client.engine.drivers import IDLE, status_of
 from pgweir.client.engine.ledger import Claim
-from pgweir.client.engine.lender import POLL, Lender, Slot
+from pgweir.client.engine.lender import Lender, Slot, raw_of
 from pgweir.client.errors import PoolError
-from pgweir.core.effects import Clean, Effect, Open
+from pgweir.core.effects import Effect
 from pgweir.core.parts import Conn
 from pgweir.core.policy import Policy
 
@@ -28,7 +26,7 @@ from pgweir.core.policy import Policy
 class TaskLender(Lender):
     def __init__(self, name: str, connect: Callable[[], Any], policy: Policy) -> None:
         super().__init__(name, connect, policy)
-        self._jobs: set[asyncio.Task[object]] = set()
+        self._tasks: set[asyncio.Task[object]] = set()
         """The loop itself refers to its tasks only weakly."""
         self._loop: Any = None
         self._alarm: asyncio.TimerHandle | None = None
@@ -60,14 +58,6 @@ class TaskLender(Lender):
         self._put_back(conn, slot.driver.status(raw), claim.returned_us)
         return slot.job
 
-    async def wait_until(self, done: Callable[[], bool], seconds: float) -> bool:
-        deadline = monotonic() + seconds
-        while not done():
-            if monotonic() >= deadline:
-                return False
-            await asyncio.sleep(POLL)
-        return True
-
     def start(self) -> None:
         if not self.started:
             self._loop = asyncio.get_running_loop()
@@ -76,7 +66,7 @@ class TaskLender(Lender):
             raise PoolError(f'pool "{self.name}" belongs to another event loop: make one pool in each')
 
     def disown(self) -> list[Conn]:
-        self._jobs = set()
+        self._tasks = set()
         self._loop = self._alarm = None
         return super().disown()
 
@@ -103,42 +93,22 @@ class TaskLender(Lender):
 
     def _begin(self, job: Effect, conn: Conn) -> None:
         # Not through the loop's task factory: an eager one would run the job under the lock.
-        task = asyncio.Task(self._work(job, conn), loop=self._loop, name=f"pgweir {self.name}", context=Context())
+        work = self.jobs.run_async(job, raw_of(conn))
+        task = asyncio.Task(work, loop=self._loop, name=f"pgweir {self.name}", context=Context())
         task.add_done_callback(partial(self._done, job, conn))
-        self._jobs.add(task)
+        self._tasks.add(task)
         if conn.data is not None:
             conn.data.job = task
 
     def _done(self, job: Effect, conn: Conn, task: asyncio.Task[object]) -> None:
         """A callback, since a task that is cancelled before its first step runs none of its own code."""
-        self._jobs.discard(task)
+        self._tasks.discard(task)
         if conn.data is not None:
             conn.data.job = None
         error = asyncio.CancelledError() if task.cancelled() else task.exception()
         self._finish(job, conn, task.result() if error is None else None, error)
         if self.core.stopped and self._alarm is not None:
             self._alarm.cancel()  # Or the loop would keep a closed pool alive until it rings.
-
-    async def _work(self, job: Effect, conn: Conn) -> object:
-        if isinstance(job, Open):
-            opening = self.connect()
-            if not isawaitable(opening):
-                opening.close()
-                raise TypeError("connect() is not asynchronous: use pgweir.Pool")
-            return await opening
-        slot: Slot = conn.data
-        driver, raw = slot.driver, slot.raw
-        timer = self._loop.call_later(self.patience, driver.sever, raw)
-        try:
-            if not isinstance(job, Clean):
-                return await driver.close(raw)
-            if not job.reset:
-                await driver.ping(raw)
-            if driver.status(raw) != IDLE:
-                await driver.roll_back(raw)
-            return None
-        finally:
-            timer.cancel()
 
 
 def _resolve(future: Any) -> None:

@@ -6,18 +6,16 @@ thread to itself, so that one which hangs holds up no other.
 
 from collections.abc import Callable
 from contextlib import suppress
-from inspect import iscoroutine
 from queue import Empty, SimpleQueue
-from threading import TIMEOUT_MAX, Lock, Thread, Timer
+from threading import TIMEOUT_MAX, Lock, Thread
 from time import monotonic, sleep
 from typing import Any, final
 
-from mypy_extensions import i64
-
-from pgweir.client.engine.drivers import ACTIVE, BROKEN, IDLE
+from pgweir.client.drivers import BROKEN
 from pgweir.client.engine.ledger import Claim
-from pgweir.client.engine.lender import ONE_BLOCK, POLL, Lender, Slot
-from pgweir.core.effects import Close, Effect, Open
+from pgweir.client.engine.lender import ONE_BLOCK, POLL, Lender, Slot, raw_of
+from pgweir.client.jobs import roll_back
+from pgweir.core.effects import Effect
 from pgweir.core.parts import Conn
 from pgweir.core.policy import Policy
 
@@ -52,7 +50,7 @@ class ThreadLender(Lender):
         slot: Slot = conn.data
         status = BROKEN
         try:
-            status = _roll_back(slot)  # In this thread, so that the transaction's locks are gone when it goes on.
+            status = roll_back(slot.driver, raw)  # Here, so that its locks are gone when this thread goes on.
         except Exception:
             pass  # The caller is done with it, and has nothing to learn from its being dropped.
         finally:
@@ -112,41 +110,12 @@ class ThreadLender(Lender):
 
     def _perform(self, job: Effect, conn: Conn) -> None:
         try:
-            result = self._work(job, conn)
+            result = self.jobs.run(job, raw_of(conn))
         except BaseException as error:
             self._finish(job, conn, None, error)
         else:
             self._finish(job, conn, result, None)
         self._poke()  # The housekeeper may have nothing left to keep.
-
-    def _work(self, job: Effect, conn: Conn) -> object:
-        if isinstance(job, Open):
-            raw = self.connect()
-            if iscoroutine(raw):
-                raw.close()
-                raise TypeError("connect() is asynchronous: use pgweir.AsyncPool")
-            return raw
-        slot: Slot = conn.data
-        if isinstance(job, Close):
-            return slot.driver.close(slot.raw)
-        timer = Timer(self.patience, slot.driver.sever, (slot.raw,))
-        timer.start()
-        try:
-            slot.driver.ping(slot.raw)
-            if _roll_back(slot) != IDLE:
-                raise ConnectionError
-        finally:
-            timer.cancel()
-        return None
-
-
-def _roll_back(slot: Slot) -> i64:
-    """Roll back if there may be a need to, and give the status that is left."""
-    status = slot.driver.status(slot.raw)
-    if status in (IDLE, BROKEN, ACTIVE):
-        return status
-    slot.driver.roll_back(slot.raw)
-    return IDLE
 
 
 @final

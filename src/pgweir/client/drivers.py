@@ -7,9 +7,7 @@ import os
 import socket
 from contextlib import suppress
 from inspect import iscoroutinefunction
-from typing import Any, Final, final
-
-from mypy_extensions import i64
+from typing import Any, Final
 
 # libpq's PGTransactionStatusType, and one more.
 IDLE: Final = 0
@@ -26,7 +24,7 @@ _CANCEL_TIMEOUT: Final = 1.0
 class Driver:
     """Any DB-API connection. The standard has no way to ask for its state."""
 
-    def status(self, raw: Any) -> i64:
+    def status(self, raw: Any) -> int:
         return BROKEN if getattr(raw, "closed", False) is True else UNTOLD
 
     def ping(self, raw: Any) -> Any:
@@ -49,21 +47,19 @@ class Driver:
         """Only a driver that reads its socket while idle can."""
 
 
-@final
 class AsyncDriver(Driver):
     def ping(self, raw: Any) -> Any:
         return raw.execute(_PING)
 
 
-@final
 class Psycopg2(Driver):
-    def status(self, raw: Any) -> i64:
-        return BROKEN if raw.closed else i64(raw.get_transaction_status())
+    def status(self, raw: Any) -> int:
+        return BROKEN if raw.closed else int(raw.get_transaction_status())
 
 
 class Psycopg(Driver):
-    def status(self, raw: Any) -> i64:
-        status: i64 = raw.pgconn.transaction_status
+    def status(self, raw: Any) -> int:
+        status: int = raw.pgconn.transaction_status
         return status
 
     def ping(self, raw: Any) -> Any:
@@ -81,32 +77,24 @@ class Psycopg(Driver):
         raw.close()
 
 
-@final
 class AsyncPsycopg(Psycopg):
-    def ping(self, raw: Any) -> Any:
-        return self._ping(raw)
-
-    async def _ping(self, raw: Any) -> None:
+    async def ping(self, raw: Any) -> None:
         autocommit = raw.autocommit
         await raw.set_autocommit(True)
         await raw.execute(_PING, prepare=False)
         await raw.set_autocommit(autocommit)
 
-    def close(self, raw: Any) -> Any:
-        return self._close(raw)
-
-    async def _close(self, raw: Any) -> None:
+    async def close(self, raw: Any) -> None:
         if self.status(raw) == ACTIVE:
             with suppress(Exception):
                 await raw.cancel_safe(timeout=_CANCEL_TIMEOUT)
         await raw.close()
 
 
-@final
 class Asyncpg(Driver):
     """A cancelled BEGIN may yet take effect. Only private fields show that, which asyncpg's own pool reads too."""
 
-    def status(self, raw: Any) -> i64:
+    def status(self, raw: Any) -> int:
         if raw.is_closed():
             return BROKEN
         if raw.is_in_transaction():
@@ -116,10 +104,7 @@ class Asyncpg(Driver):
     def ping(self, raw: Any) -> Any:
         return raw.execute(_PING)
 
-    def roll_back(self, raw: Any) -> Any:
-        return self._roll_back(raw)
-
-    async def _roll_back(self, raw: Any) -> None:
+    async def roll_back(self, raw: Any) -> None:
         raw._top_xact = None
         # The server logs a warning for a ROLLBACK outside a transaction, so find out first where it stands.
         if not raw.is_in_transaction():
@@ -145,11 +130,11 @@ def driver_of(raw: object) -> Driver:
     return AsyncDriver() if awaited else Driver()
 
 
-def status_of(connection: object) -> i64:
+def status_of(connection: object) -> int:
     """The status of any connection, SQLAlchemy adapter or psycopg `pgconn`. It reads memory only, in any thread."""
     try:
         if hasattr(connection, "transaction_status"):
-            return i64(connection.transaction_status)
+            return int(connection.transaction_status)
         raw = getattr(connection, "driver_connection", connection)
         return driver_of(raw).status(raw)
     except Exception:
