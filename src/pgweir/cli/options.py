@@ -31,9 +31,15 @@ def factor(text: str) -> float:
 
 
 def format_option(*formats: str) -> Decorator:
-    choice = click.Choice(formats or ("text", "json"), case_sensitive=False)
-    return click.option("--format", "output", type=choice, default="text", show_default=True, help="Output format.")
+    """The first format is the default."""
+    formats = formats or ("text", "json")
+    choice = click.Choice(formats, case_sensitive=False)
+    return click.option("--format", "output", type=choice, default=formats[0], show_default=True, help="Output format.")
 
+
+scenario_argument = click.argument(
+    "scenario", nargs=-1, type=click.Path(path_type=Path), callback=lambda _, __, paths: paths or (Path(),)
+)
 
 seed_option = click.option(
     "--seed", type=click.IntRange(0, 2**32), default=1, show_default=True, help="The same seed gives the same run."

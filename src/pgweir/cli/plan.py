@@ -1,9 +1,19 @@
+import os
 from pathlib import Path
 
 import click
 
 from pgweir import plan as planner
-from pgweir.cli.options import format_option, progress_line, save, scale_option, seed_option, show, show_json
+from pgweir.cli.options import (
+    format_option,
+    progress_line,
+    save,
+    scale_option,
+    scenario_argument,
+    seed_option,
+    show,
+    show_json,
+)
 from pgweir.plan.patches import patch
 from pgweir.readers.load import read_stack
 from pgweir.readers.scenario_writer import to_toml
@@ -18,7 +28,7 @@ def share(text: str) -> float:
 
 
 @click.command(epilog="Example: pgweir plan fare-service.toml --headroom 20% --format diff | git apply")
-@click.argument("scenario", nargs=-1, required=True, type=click.Path(path_type=Path))
+@scenario_argument
 @click.option("--headroom", type=share, default="0%", metavar="N%", help="Plan for this much more than the load.")
 @scale_option
 @seed_option
@@ -27,11 +37,14 @@ def share(text: str) -> float:
 def plan(scenario: tuple[Path, ...], headroom: float, scale: float, seed: int, output: str, saved: Path | None) -> None:
     """Find the smallest settings that meet the goal, and the lines to change.
 
-    It prints a diff, and changes none of your files.
+    SCENARIO is a scenario file, or a folder with a pgweir.toml. The default is the current folder. It prints a diff,
+    and changes none of your files.
     """
     stack = read_stack(*scenario).scaled(scale)
     with progress_line("planning") as progress:
-        planned = planner.plan(stack, seed=seed, headroom=headroom, progress=progress)
+        planned = planner.plan(
+            stack, seed=seed, headroom=headroom, workers=os.process_cpu_count() or 1, progress=progress
+        )
     edits = patch(stack, planned.stack)
     if output == "json":
         show_json(report.document(planned, edits))

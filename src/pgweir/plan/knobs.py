@@ -118,7 +118,7 @@ def _knob(
     kept: int = 0,
 ) -> Knob:
     # Users who wait for their answers slow down, so they have no size below which the queue runs away.
-    least = 1 if any(service.load.closed for service in services) else math.floor(queue.load) + 1
+    least = 1 if any(service.load.closed for service in services) else math.floor(round(queue.load, 9)) + 1
     work = max(service.work.request_time for service in services)
     wait = max(goal.p99.value - work, 0) / 2 if goal.p99 else work
     ample = size_for(queue.rate, 2 * queue.hold, 0, share=0.999) + 1

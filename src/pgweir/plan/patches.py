@@ -1,6 +1,5 @@
 """A changed stack as a unified diff against the files that the original was read from. No file is written."""
 
-import difflib
 import os
 import re
 from collections import defaultdict
@@ -10,13 +9,13 @@ from typing import Any, Final
 import tomlkit
 
 from pgweir.plan.differences import Difference, differences
+from pgweir.plan.hunks import can_show, unified
 from pgweir.plan.records import Patch
 from pgweir.plan.snippets import native_text, snippets
 from pgweir.stack import NEVER, UNLIMITED, Pooler, Server, Service, Stack
 
 _TABLES: Final = {Service: "service", Pooler: "pgbouncer", Server: "postgres"}
 _NUMBER: Final = r"(?<![\w.])(?:PT)?(\d[\d_]*(?:\.\d+)?)(?![\d.])"
-_SECRET: Final = re.compile(r"(?i)(pass|pwd|secret|token|key|credential)\w*[\"']?\s*[=:,]\s*\S|://[^/\s]*:[^/\s]*@")
 _TIMEOUT_UNITS: Final = (1e-3, 1.0, 60.0, 3600.0)
 
 
@@ -57,8 +56,7 @@ class _Files:
         if not (at and at.file and at.line) or at.file.endswith(".toml"):
             return False
         lines = self.lines(at.file)
-        # A diff shows the lines around a change.
-        if at.line > len(lines) or any(map(_SECRET.search, lines[max(0, at.line - 2) : at.line + 1])):
+        if not can_show(lines, at.line):
             return False
         edited = self.edited.setdefault(at.file, list(lines))
         line = edited[at.line - 1]
@@ -66,7 +64,7 @@ class _Files:
             return self._add(change, at.file, at.line, line)
         claim = (at.file, at.line, at.key)
         if claim in self._claimed:  # Several services read this line.
-            return self._claimed[claim] == change.value
+            return bool(self._claimed[claim] == change.value)
         if (replaced := _replace(line, change)) is None:
             return False
         edited[at.line - 1], self._claimed[claim] = replaced, change.value
@@ -95,11 +93,9 @@ class _Files:
         root = Path.cwd()
         if not all(path.is_relative_to(root) for path in paths.values()):
             root = Path(os.path.commonpath([path.parent for path in paths.values()]))
-        lines = []
+        lines: list[str] = []
         for file, path in sorted(paths.items()):
-            name = path.relative_to(root).as_posix()
-            for line in difflib.unified_diff(self._read[file], self.edited[file], f"a/{name}", f"b/{name}", n=1):
-                lines.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
+            lines += unified(path.relative_to(root).as_posix(), self._read[file], self.edited[file])
         return "".join(lines), "." if root == Path.cwd() else str(root)
 
 

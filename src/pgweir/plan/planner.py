@@ -13,11 +13,11 @@ from pgweir.plan import layouts, obstacles
 from pgweir.plan.draft import Draft
 from pgweir.plan.knobs import Knob, application_knobs, pooler_knobs
 from pgweir.plan.records import Breaking, Obstacle, Outcome, Plan
-from pgweir.plan.search import smallest, unconstrained
+from pgweir.plan.search import involving, smallest, unconstrained
 from pgweir.plan.settings import apply, goal_text
 from pgweir.plan.trials import Trials
 from pgweir.sim.inputs import require_runnable
-from pgweir.stack import UNLIMITED, InputError, Server, Severity, Stack
+from pgweir.stack import UNLIMITED, Goal, Server, Severity, Stack, assumed
 
 _USUAL_FAILURES: Final = 0.001
 """For a goal that names only a latency, which dropping the slow requests would otherwise meet."""
@@ -27,16 +27,30 @@ _LIMIT_RULES: Final = ("role-limit-exceeded", "database-limit-exceeded")
 
 
 def plan(
-    stack: Stack, *, seed: int = 1, headroom: float = 0, progress: Callable[[float], object] | None = None
+    stack: Stack,
+    *,
+    seed: int = 1,
+    headroom: float = 0,
+    workers: int = 1,
+    progress: Callable[[float], object] | None = None,
 ) -> Plan:
-    """The smallest settings that meet the stack's goal at its load, plus a share of `headroom`, and fit its servers."""
-    if not stack.goal.given:
-        raise InputError('is required to plan, such as [goal] p99 = "500ms"', stack.origin.file, key="goal")
+    """The smallest settings that meet the stack's goal at its load, plus a share of `headroom`, and fit its servers.
+
+    The result does not depend on the number of `workers`, the processes that simulate.
+    """
     require_runnable(stack)
-    goal = stack.goal.with_(max_failures=stack.goal.max_failures or _USUAL_FAILURES)
     runs = count(1)
-    trials = Trials(stack, goal, seed, headroom, lambda: progress and progress(1 - 0.1 ** (next(runs) / _USUAL_RUNS)))
-    given = Plan(stack=stack, goal=goal_text(goal), before=_outcome(stack, trials, seed))
+
+    def on_run() -> None:
+        if progress:
+            progress(1 - 0.1 ** (next(runs) / _USUAL_RUNS))
+
+    with Trials(stack, _goal(stack), seed, headroom, workers, on_run) as trials:
+        return _plan(stack, trials, seed)
+
+
+def _plan(stack: Stack, trials: Trials, seed: int) -> Plan:
+    given = Plan(stack=stack, goal=goal_text(trials.goal), before=_outcome(stack, trials, seed))
     found = list(obstacles.in_the_code(stack)) or _choose(stack, trials)
     if isinstance(found, list):
         return structs.replace(given, obstacles=found)
@@ -46,10 +60,19 @@ def plan(
         after=_outcome(found.stack, trials, seed),
         changes=found.changes(),
         pooler=_pooler_verdict(stack, found.stack, trials),
-        confirmed_runs=_confirmations(trials),
+        confirmed_runs=trials.confirmations,
         breaks_at=_breaking_point(found.stack, trials),
         findings=[finding for finding in check(found.stack).findings if finding.severity is Severity.ERROR],
     )
+
+
+def _goal(stack: Stack) -> Goal:
+    """With none given, waiting may at most double the p99 of the slowest service."""
+    goal = stack.goal
+    if not goal.given:
+        slowest = max(service.work.slow_request_time for service in stack.services if service.load.steps)
+        goal = goal.with_(p99=assumed(float(f"{2 * slowest:.2g}"), "twice the slowest service's own"))
+    return goal.with_(max_failures=goal.max_failures or _USUAL_FAILURES)
 
 
 def _outcome(stack: Stack, trials: Trials, seed: int) -> Outcome:
@@ -108,28 +131,23 @@ def _size(layout: Draft, trials: Trials) -> Draft | list[Obstacle]:
     def hopeless(seed: int | None) -> list[Obstacle]:
         ample = apply(layout, {knob: knob.ample for knob in knobs}, trials.goal)
         result = trials.run(unconstrained(ample.stack), seed)
-        return list(obstacles.with_ample_pools(result, trials.misses(result), trials.goal))
+        return list(obstacles.with_ample_pools(result, trials.misses(result.services), trials.goal))
 
     if found := hopeless(None):
         return found
     sizes = smallest(layout, knobs, trials)
+    doubtful = {service.name for service in layout.stack.services}
     while True:
         draft = apply(layout, sizes, trials.goal)
         # A plan that does not fit will be set aside, but its sizes still say how much room is needed.
         candidate = unconstrained(draft.stack) if _overfull(draft.stack) else draft.stack
-        missed = (
-            (seed, trials.misses(trials.run(candidate, seed))) for seed in trials.fresh_seeds(_confirmations(trials))
-        )
-        seed, names = next(((seed, names) for seed, names in missed if names), (0, set()))
-        if not names:
+        missed = trials.confirm(involving(candidate, doubtful, knobs))
+        if not (doubtful := set(missed)):
             return draft
-        if not (larger := _enlarged(sizes, names)):
-            return hopeless(seed) or [Obstacle(f"{listed(sorted(names))} cannot meet the goal.", "Relax the goal.")]
+        if not (larger := _enlarged(sizes, doubtful)):
+            unmet = Obstacle(f"{listed(sorted(doubtful))} cannot meet the goal.", "Relax the goal.")
+            return hopeless(missed[min(doubtful)]) or [unmet]
         sizes |= larger
-
-
-def _confirmations(trials: Trials) -> int:
-    return 2 * trials.repeats
 
 
 def _enlarged(sizes: dict[Knob, int], names: set[str]) -> dict[Knob, int]:

@@ -41,7 +41,10 @@ def smallest(layout: Draft, knobs: Sequence[Knob], trials: Trials) -> dict[Knob,
         while searched := {knob: bracket for knob, bracket in brackets.items() if bracket.open}:
             tried = {knob: min(bracket.size, bracket.enough - 1) for knob, bracket in searched.items()}
             candidate = unconstrained(apply(layout, sizes | tried, trials.goal).stack)
-            unsafe = trials.unsafe(_involved(candidate, tried, knobs), [knob.services for knob in tried])
+            unsafe = trials.unsafe(
+                involving(candidate, {name for knob in tried for name in knob.services}, knobs),
+                [knob.services for knob in tried],
+            )
             for knob, bracket in searched.items():
                 bracket.size = tried[knob]
                 bracket.report(safe=unsafe.isdisjoint(knob.services))
@@ -55,11 +58,10 @@ def unconstrained(stack: Stack) -> Stack:
     return stack.replacing(*(server.with_(**roomy) for server in stack.servers))
 
 
-def _involved(stack: Stack, tried: dict[Knob, int], knobs: Sequence[Knob]) -> Stack:
-    """Leave out the load of services that can make no difference to those that are being tried."""
+def involving(stack: Stack, names: set[str], knobs: Sequence[Knob]) -> Stack:
+    """Leave out the load of services that can make no difference to these."""
     if any(server.cores for server in stack.servers):
         return stack
-    names = {name for knob in tried for name in knob.services}
     names = names.union(*(knob.services for knob in knobs if not names.isdisjoint(knob.services)))
     # The idle ones keep their places, on which the others' random numbers depend.
     idle = (service.with_(load=None, replicas=0) for service in stack.services if service.name not in names)

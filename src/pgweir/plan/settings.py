@@ -146,4 +146,7 @@ def _limit_queue(draft: Draft, pooler: Pooler, goal: Goal) -> None:
 def goal_text(goal: Goal) -> str:
     p99 = [f"p99 of at most {duration(goal.p99.value)}"] if goal.p99 else []
     failures = [f"at most {goal.max_failures.value * 100:g}% failures"] if goal.max_failures else []
-    return " and ".join(p99 + failures)
+    chosen = (
+        f" (no [goal] is given, so this p99 is {goal.p99.origin.note})" if goal.p99 and goal.p99.origin.note else ""
+    )
+    return " and ".join(p99 + failures) + chosen

@@ -12,7 +12,9 @@ from pgweir.report.text import blocks, finding, heading, number, percent, printa
 def document(plan: Plan, patch: Patch) -> dict[str, object]:
     fields = {name: value for name, value in structs.asdict(plan).items() if name != "stack"}
     scenario = to_tables(plan.stack) if plan.feasible else None
-    return {"feasible": plan.feasible, **fields, "scenario": scenario, **structs.asdict(patch)}
+    # JSON cannot carry the bytes of a file that is not UTF-8; `--format diff` does.
+    edits = structs.replace(patch, diff=patch.diff.encode(errors="replace").decode())
+    return {"feasible": plan.feasible, **fields, "scenario": scenario, **structs.asdict(edits)}
 
 
 def text(plan: Plan, patch: Patch) -> str:

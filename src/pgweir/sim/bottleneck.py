@@ -93,7 +93,8 @@ def _explain(stack: Stack, reading: Reading, readings: list[Reading]) -> tuple[s
     if obstacle != "size":
         return part.name, f"{part.name}'s {obstacle} limits the flow"
     rules = [part.rules_of(client) for client in stack.clients_of(part)]
-    sizes = "/".join(f"{size:,}" for size in sorted({each.pool_size.value for each in rules if each}))
+    least, most = (bound(each.pool_size.value for each in rules if each) for bound in (min, max))
+    sizes = f"{least:,}" if least == most else f"{least:,} to {most:,}"
     if all(each and each.pool_mode.value == "session" for each in rules):
         return part.name, f"In session mode, clients keep {part.name}'s {sizes} servers per pool even while idle"
     return part.name, f"{part.name}'s pool size of {sizes} limits the flow"

@@ -1,7 +1,6 @@
 """Simulate once, or several times on all cores for confidence intervals."""
 
 import math
-import signal
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Final
@@ -12,6 +11,7 @@ from pgweir.sim.inputs import MAX_REQUESTS, require_runnable
 from pgweir.sim.outcome import outcome
 from pgweir.sim.result import Interval, Result, Summary
 from pgweir.sim.run import Progress, Run
+from pgweir.sim.workers import worker_pool
 from pgweir.stack import Stack
 
 MAX_RUNS: Final = 1000
@@ -41,10 +41,8 @@ def simulate(
     if runs == 1:
         return once(seed, progress)
 
-    from multiprocessing import Pool  # Slow to import, and one run needs none.
-
     results = []
-    with Pool(initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)) as workers:
+    with worker_pool() as workers:
         for result in workers.imap(once, range(seed, seed + runs)):
             results.append(result)
             if progress:

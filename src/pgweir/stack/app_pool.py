@@ -36,6 +36,8 @@ class AppPool(Component, frozen=True):
         return self.traits.title
 
     def default_of(self, setting: Setting[Any]) -> Value[Any]:
+        if setting.name == "kind" and "max_size" in self.given:
+            return unknown("other", "the pool's library is not known")
         if setting.default is not _BY_KIND:
             return super().default_of(setting)
         value = getattr(self.traits, setting.name)

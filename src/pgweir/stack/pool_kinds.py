@@ -378,6 +378,12 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         prepares_apart=True,
         prepares_on_run=6,
     ),
+    "other": PoolKind(
+        title="another pool",
+        max_size=1,
+        size_depends_on="the pool's max_size is not given",
+        timeout_error="no connection after {seconds:g} s",
+    ),
     "none": PoolKind(
         title="no pool",
         max_size=UNLIMITED,

@@ -1,6 +1,7 @@
 """An application: replicas, times processes, each with one pool. One with two pools is two services."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import ClassVar
 
 from pgweir.stack.app_pool import AppPool
@@ -79,7 +80,7 @@ class Service(Replicated, frozen=True):
         cycle = self.work.request_time + self.load.mean_think_time
         return step.users / cycle if cycle else 0.0
 
-    @property
+    @cached_property
     def peak_rate(self) -> float:
         return max(map(self.rate_in, self.load.steps), default=0.0)
 

@@ -77,6 +77,13 @@ class Work(Component, frozen=True):
         """Mean time of a request that never waits."""
         return self.query_time.value * self.transactions.value + self.other_time.value
 
+    @property
+    def slow_request_time(self) -> float:
+        """The same, if one of its transactions takes as long as the 99th percentile."""
+        mean = self.query_time.value
+        tail = mean * math.log(100) if self.distribution.value == "exponential" else mean
+        return self.request_time - mean + (self.query_p99.value if self.query_p99 else tail)
+
     def contradictions(self) -> Iterator[tuple[str, str]]:
         mean, lognormal = self.query_time.value, self.distribution.value == "lognormal"
         if lognormal and not self.query_p99:
@@ -155,7 +162,7 @@ class Load(Component, frozen=True):
             steps.append(step)
         return tuple(steps)
 
-    @property
+    @cached_property
     def closed(self) -> bool:
         return bool(self.users or any(stage.users for stage in self.stages))
 

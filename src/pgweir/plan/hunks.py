@@ -1,0 +1,48 @@
+"""Unified diffs that `git apply` accepts, and that show no line which may hold a secret."""
+
+import re
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import groupby
+from typing import Final, NamedTuple
+
+_SECRET: Final = re.compile(r"(?i)(pass|pwd|secret|token|key|credential)\w*[\"']?\s*[=:,]\s*\S|://[^/\s]*:[^/\s]*@")
+
+
+class _Row(NamedTuple):
+    mark: str
+    line: str
+    old_number: int
+    new_number: int
+
+
+def can_show(lines: Sequence[str], number: int) -> bool:
+    """Whether a line can be changed in a diff. Git does without the line before it, but needs the one after."""
+    return number <= len(lines) and not any(map(_SECRET.search, lines[number - 1 : number + 1]))
+
+
+def unified(name: str, old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
+    yield f"--- a/{name}\n+++ b/{name}\n"
+    for rows in _groups(old, new):
+        for hidden, run in groupby(rows, key=lambda row: row.mark == " " and bool(_SECRET.search(row.line))):
+            if not hidden:
+                yield from _hunk(list(run))
+
+
+def _groups(old: Sequence[str], new: Sequence[str]) -> Iterator[list[_Row]]:
+    for group in SequenceMatcher(None, old, new).get_grouped_opcodes(1):
+        rows = []
+        for tag, i1, i2, j1, j2 in group:
+            if tag == "equal":
+                rows += [_Row(" ", old[i], i + 1, i - i1 + j1 + 1) for i in range(i1, i2)]
+            else:
+                rows += [_Row("-", old[i], i + 1, j1 + 1) for i in range(i1, i2)]
+                rows += [_Row("+", new[j], i2 + 1, j + 1) for j in range(j1, j2)]
+        yield rows
+
+
+def _hunk(rows: list[_Row]) -> Iterator[str]:
+    old, new = (sum(row.mark != other for row in rows) for other in "+-")
+    yield f"@@ -{rows[0].old_number},{old} +{rows[0].new_number},{new} @@\n"
+    for mark, line, *_ in rows:
+        yield mark + (line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")

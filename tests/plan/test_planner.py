@@ -1,0 +1,97 @@
+"""What the planner recommends, and when it refuses to."""
+
+import pytest
+
+import pgweir
+from benchmarks.plan_quality import generated, judge
+from pgweir import examples
+from pgweir.plan import plan
+from tests.tables import pooler, service, stack
+
+GOAL = {"p99": "100ms"}
+
+
+def after(planned):
+    return {(change.subject, change.setting): change.after for change in planned.changes}
+
+
+@pytest.fixture(scope="module")
+def fares():
+    return plan(examples.load("fare-service"))
+
+
+def test_the_fare_service_meets_its_goal_within_the_servers_slots(fares):
+    (budget,) = pgweir.check(fares.stack).servers
+    assert 1000 * 0.045 < budget.claim.rollout <= budget.usable == 97
+    assert not pgweir.check(fares.stack).failed
+    assert all(pgweir.simulate(fares.stack, seed=seed).summary.p99_ms <= 500 for seed in range(900, 905))
+
+
+def test_the_plan_says_where_it_breaks(fares):
+    size = after(fares)["pgbouncer", "default_pool_size"]
+    assert 1000 < fares.breaks_at.requests_per_s < 1.05 * size / 0.045
+    assert fares.pooler.startswith("A pooler is needed")
+
+
+@pytest.mark.parametrize("seed", [6, 7, 12, 15, 16])
+def test_a_plan_is_close_to_the_smallest_and_holds_on_unseen_seeds(seed):
+    verdict = judge(generated(seed))
+    assert (verdict.passes_check, verdict.unseen_misses) == (True, 0)
+    assert verdict.claim <= 1.1 * verdict.smallest
+
+
+def test_no_pooler_is_added_where_the_pools_fit():
+    planned = plan(stack(service(replicas=2), goal=GOAL))
+    assert planned.stack.poolers == ()
+    assert planned.pooler.startswith("No pooler is needed")
+
+
+def test_a_pooler_is_added_where_even_pools_of_one_do_not_fit():
+    planned = plan(stack(service(replicas=2, max_replicas=200), goal=GOAL))
+    (added,) = planned.stack.poolers
+    assert added.pool_mode.value == "transaction"
+    assert added.max_client_conn.value >= 200 * after(planned)["app", "pool.max_size"]
+    assert not pgweir.check(planned.stack).failed
+
+
+def test_a_pooler_that_is_not_needed_is_called_so():
+    assert "do not need a pooler" in plan(stack(service(), pgbouncer=pooler(), goal=GOAL)).pooler
+
+
+def test_services_that_share_a_server_each_get_the_size_of_their_own_load():
+    light, heavy = service("light", database="a"), service("heavy", database="b", load={"rate": 1000})
+    sizes = after(plan(stack(light, heavy, pgbouncer=pooler(), goal=GOAL)))
+    assert 1 < sizes["pgbouncer", "databases.a.pool_size"] <= 3
+    assert 10 < sizes["pgbouncer", "databases.b.pool_size"] <= 13
+
+
+def test_the_plan_does_not_depend_on_the_number_of_workers(fares):
+    assert plan(examples.load("fare-service"), workers=2).changes == fares.changes
+
+
+def test_without_a_goal_waiting_may_double_the_p99():
+    planned = plan(stack(service()))
+    assert planned.goal.startswith("p99 of at most 20 ms")
+    assert planned.after.summary.p99_ms <= 20
+
+
+def test_headroom_sizes_for_more_than_the_load():
+    assert after(plan(stack(service(load={"rate": 400}), goal=GOAL), headroom=1))["app", "pool.max_size"] > 8
+
+
+@pytest.mark.parametrize(
+    ("app", "server", "why", "remedy"),
+    [
+        (service(work={"leak": 0.01}), {}, "empties a pool of any size", "Find the leak"),
+        (service(work={"nested": True}), {}, "deadlocks", "the connection that the request already has"),
+        (service(work={"query_time": "150ms"}), {}, "its own work is slower than the goal", "Make its queries faster"),
+        (service(work={"cpu_time": "10ms"}, load={"rate": 250}), {"cores": 2}, "needs 2.5 cores", "at least 3 cores"),
+        (service(load={"rate": 1000}), {"max_connections": 8}, "it admits 5", "Raise max_connections to 14"),
+    ],
+)
+def test_where_no_setting_can_meet_the_goal_it_says_why_and_changes_nothing(app, server, why, remedy):
+    planned = plan(stack(app, postgres=server, goal=GOAL))
+    (obstacle,) = planned.obstacles
+    assert why in obstacle.why
+    assert remedy in obstacle.remedy
+    assert planned.changes == []
