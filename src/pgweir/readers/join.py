@@ -1,6 +1,7 @@
 """Joins a deployment's services, poolers and servers into one stack, by host name and port."""
 
 from collections.abc import Container, Iterable
+from typing import Final
 
 from msgspec import structs
 
@@ -11,6 +12,8 @@ from pgweir.readers.pgbouncer_ini_stack import unseen_server
 from pgweir.readers.syntax.address import Address
 from pgweir.readers.syntax.text import Text, hole
 from pgweir.stack import Finding, Origin, Pooler, Server, Service, Stack, Value, assumed, unknown
+
+_LONGEST_NAME: Final = 240
 
 type Kind = type[Pooler] | type[Server]
 
@@ -177,7 +180,8 @@ class Joiner:
 
 
 def fresh(name: str, taken: Container[str]) -> str:
-    number = 1
+    """A name that is not taken, and that a scenario can repeat."""
+    name, number = "".join(filter(str.isprintable, name))[:_LONGEST_NAME].strip() or "unnamed", 1
     while (candidate := name if number == 1 else f"{name}-{number}") in taken:
         number += 1
     return candidate

@@ -10,6 +10,7 @@ from typing import Final
 from msgspec import structs
 
 from pgweir.readers import scenario as scenarios
+from pgweir.readers.environments import environment_in
 from pgweir.readers.files import MAX_BYTES, read_text
 from pgweir.readers.scenario import Scenario
 from pgweir.stack import InputError, Note, Stack, Value
@@ -77,9 +78,9 @@ def _standard_input() -> str:
 def _repository(folders: Sequence[Path], texts: dict[str, str]) -> list[Stack]:
     from pgweir.readers.repository import read_repository  # A plain scenario does not pay for these imports.
 
-    stacks, notes = read_repository(folders, texts)
+    stacks, reasons = read_repository(folders, texts)
     if not stacks:
-        why = "".join(f"\n  {note.file} {note.detail}" for note in notes[:10])
+        why = "".join(f"\n  {reason}" for reason in reasons[:10])
         raise NothingFound(f"holds nothing about PostgreSQL connections{why}", ", ".join([*map(str, folders), *texts]))
     return stacks
 
@@ -119,17 +120,18 @@ def _source(folder: Path, source: str, listed: Value[tuple[str, ...]]) -> Path:
     return Path(path)
 
 
-def choose_environment(found: list[Stack], wanted: Value[str]) -> Stack:
-    from pgweir.readers.deploy.model import environment_in
-
+def choose_environment(found: Sequence[Stack], wanted: Value[str]) -> Stack:
+    """By its whole name, else by a part of that, else by another word for the same environment."""
     word = wanted.value.strip()
-    for matches in (
-        lambda name: name == word,
-        lambda name: re.search(rf"(?<![a-z0-9]){re.escape(word.lower())}(?![a-z0-9])", name.lower()),
-        lambda name: word.isalpha() and environment_in(name) == environment_in(word) != "",
-    ):
-        if chosen := next((stack for stack in found if matches(stack.name)), None):
-            return chosen
+    part = re.compile(rf"(?<![a-z0-9]){re.escape(word)}(?![a-z0-9])", re.IGNORECASE)
+    meant = environment_in(word) if word.isalpha() else ""
+    matches = [
+        *(stack for stack in found if stack.name == word),
+        *(stack for stack in found if part.search(stack.name)),
+        *(stack for stack in found if meant and environment_in(stack.name) == meant),
+    ]
+    if matches:
+        return matches[0]
     if len(found) == 1 and not environment_in(found[0].name) and environment_in(word):
         return found[0]  # Files that name no environment serve every one.
     names = ", ".join(f'"{stack.name}"' for stack in found[:10])

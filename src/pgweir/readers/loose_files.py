@@ -19,13 +19,14 @@ from pgweir.readers.config_files import Disk
 from pgweir.readers.deploy import compose, pgbouncer_images
 from pgweir.readers.deploy.alternatives import Piece, choices
 from pgweir.readers.deploy.env_files import variables_file
-from pgweir.readers.deploy.model import Deployment, Listener, environment_in
+from pgweir.readers.deploy.model import Deployment, Listener
 from pgweir.readers.deploy.mounted import source
+from pgweir.readers.environments import environment_in
 from pgweir.readers.join import Joiner
 from pgweir.readers.pgbouncer_ini import Ini
 from pgweir.readers.syntax.text import Env, Text
 from pgweir.readers.tree import Tree, join, name_of
-from pgweir.stack import Finding, InputError, Pooler
+from pgweir.stack import Finding, InputError, Note, Pooler
 
 _INI_NAME: Final = re.compile(r".*\.ini|.*pgbouncer.*\.(?:conf|cfg|ini\.\w+)")
 _INI: Final = re.compile(r"^[ \t]*+\[(?:pgbouncer|databases)\]", re.MULTILINE | re.IGNORECASE)
@@ -68,7 +69,7 @@ class LooseFiles:
             is_called = re.search(r"postgres|\bpg", self._tree.relative(text.file).lower())
             return bool(is_called and _CONF.search(text.value)) and not text.value.startswith("[")
 
-        return [text for text in self._texts(_CONF_NAME) if text not in self._inis and is_conf(text)]
+        return [text for text in self._texts(_CONF_NAME) if is_conf(text) and text not in self._inis]
 
     def _texts(self, name: re.Pattern[str]) -> Iterator[Text]:
         """The files so called, and those that the user named unless they are plainly in another format."""
@@ -104,7 +105,7 @@ class LooseFiles:
                 self._pieces.append(piece)
 
     def joiners(self) -> Iterator[Joiner]:
-        for choice in choices(self._pieces):
+        for choice in choices(self._tree, self._pieces):
             variants = (one.variant for one in choice.contents if isinstance(one, _Application) and one.variant)
             name = next(variants, choice.name.removesuffix(_AS_IT_IS).rstrip("/") or _AS_IT_IS)
             joiner = Joiner(Deployment(name=name, environment=choice.environment))
@@ -114,34 +115,25 @@ class LooseFiles:
                 yield joiner
 
     def _listeners(self, used: set[str]) -> Iterator[Piece[Listener | _Application]]:
-        loaded: list[tuple[Text, Listener, set[str]]] = []
-        for text in (*self._inis, *self._confs):
-            try:
-                if text.file not in used:
-                    loaded.append((text, *self._load(text)))
-            except InputError as error:
-                self._tree.refuse(error)
-        for text, listener, reads in loaded:
-            # A file that another includes is part of that one, unless each includes the other.
-            if not any(_real(text.file) in theirs and _real(other.file) not in reads for other, _, theirs in loaded):
-                path, kind = self._tree.relative(text.file), type(listener.component)
-                # Poolers that the user names together run together, even on one port.
-                role = text.file if text.file in self._tree.named and kind is Pooler else (kind, listener.port)
-                yield Piece(listener, path, environment_in(path), frozenset([role]))
-
-    def _load(self, text: Text) -> tuple[Listener, set[str]]:
-        if text in self._inis:
-            ini = Ini(None, Disk()).load(source(text, {}))
-            listener, notes = pgbouncer_images.listening(ini, ""), ini.notes
-        else:
-            on_disk = Path(text.file).is_file()
-            conf = (
-                postgresql_conf.read_conf(Path(text.file)) if on_disk else postgresql_conf.Conf().load(source(text, {}))
-            )
-            server = conf.server("", text.place)
-            listener, notes = Listener(server, conf.port, {}, tuple(conf.findings)), conf.notes
-        self._tree.notes.update(dict.fromkeys(notes))
-        return listener, {_real(note.file) for note in notes if note.action == "read"}
+        loaded: dict[str, tuple[Text, Listener]] = {}
+        reads: dict[str, set[str]] = {}
+        for load, texts in ((_load_ini, self._inis), (_load_conf, self._confs)):
+            for text in (text for text in texts if text.file not in used):
+                try:
+                    listener, notes = load(text)
+                except InputError as error:
+                    self._tree.refuse(error)
+                    continue
+                self._tree.notes.update(dict.fromkeys(notes))
+                loaded[_real(text.file)] = text, listener
+                reads[_real(text.file)] = {_real(note.file) for note in notes if note.action == "read"}
+        # A file that another includes is part of that one, unless each includes the other.
+        included = {part for file, parts in reads.items() for part in parts if file not in reads.get(part, ())}
+        for text, listener in (pair for file, pair in loaded.items() if file not in included):
+            path, kind = self._tree.relative(text.file), type(listener.component)
+            # Poolers that the user names together run together, even on one port.
+            role = text.file if text.file in self._tree.named and kind is Pooler else (kind, listener.port)
+            yield Piece(listener, path, environment_in(path), frozenset([role]))
 
     def _projects(self, used: set[str]) -> Iterator[Piece[Listener | _Application]]:
         for project in self._applications.projects:
@@ -172,16 +164,26 @@ class LooseFiles:
         """Those that differ in their pools or hosts. One that is the same as production's takes its name."""
         text = self._tree.read(join(project.folder, ".env")) if self._tree.roots else None
         env = variables_file(self._tree, text.file)[0] if text else {}
-        is_named = not self._tree.named.isdisjoint(project.files)
         found: dict[Hashable, _Application] = {}
         for variant, chosen in _variants(project):
             findings: list[Finding] = []
             services = self._applications.on_its_own(project, {**env, **chosen}, findings)
-            application = _Application(services, findings, variant, is_named, can_join=not found)
+            application = _Application(services, findings, variant, bool(project.named), can_join=not found)
             summary = _sizes(application), tuple(one.address.hostname for one in services)
             if services and (first := found.setdefault(summary, application)) and environment_in(variant) == "prod":
                 found[summary] = structs.replace(application, can_join=first.can_join)
         return list(found.values())
+
+
+def _load_ini(text: Text) -> tuple[Listener, Sequence[Note]]:
+    ini = Ini(None, Disk()).load(source(text, {}))
+    return pgbouncer_images.listening(ini, ""), ini.notes
+
+
+def _load_conf(text: Text) -> tuple[Listener, Sequence[Note]]:
+    path = Path(text.file)
+    conf = postgresql_conf.read_conf(path) if path.is_file() else postgresql_conf.Conf().load(source(text, {}))
+    return Listener(conf.server("", text.place), conf.port, {}, tuple(conf.findings)), conf.notes
 
 
 def _sizes(application: _Application) -> Hashable:

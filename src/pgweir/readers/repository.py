@@ -12,21 +12,21 @@ from pgweir.readers.apps import images, variables
 from pgweir.readers.apps.services import Applications, Running
 from pgweir.readers.deploy import compose, dockerfile, kustomize, manifests, pgbouncer_images, postgres_images, procfile
 from pgweir.readers.deploy.launch import Launch
-from pgweir.readers.deploy.model import Container, Deployment, Workload, rank_of
+from pgweir.readers.deploy.model import Container, Deployment, Workload
 from pgweir.readers.distinct import distinct
+from pgweir.readers.environments import rank_of
 from pgweir.readers.join import Joiner
 from pgweir.readers.loose_files import LooseFiles
 from pgweir.readers.syntax.text import Text, hole
 from pgweir.readers.tree import Tree, folder_of, name_of, upwards
-from pgweir.stack import Note, Stack
+from pgweir.stack import Stack
 
-_ABOUT_POSTGRES: Final = re.compile(r"postgres|pgbouncer|database", re.IGNORECASE)
 _LOCK_FILE: Final = re.compile(r"[.-]lock\.ya?ml$")
 _SQL_PROXY: Final = re.compile(r"cloud-?sql-proxy|gce-proxy|alloydb-auth-proxy")
 
 
-def read_repository(folders: Sequence[Path], texts: Mapping[str, str]) -> tuple[list[Stack], list[Note]]:
-    """The stacks, the likeliest to be production first, and the notes that would explain there being none."""
+def read_repository(folders: Sequence[Path], texts: Mapping[str, str]) -> tuple[list[Stack], list[str]]:
+    """The stacks, the likeliest to be production first, and what would explain there being none."""
     tree = Tree(folders, texts)
     stacks = _Repository(tree).stacks()
     if not stacks and tree.set_aside:
@@ -35,13 +35,19 @@ def read_repository(folders: Sequence[Path], texts: Mapping[str, str]) -> tuple[
     elif tree.set_aside:
         shown = ", ".join(sorted(tree.set_aside, key=len)[:5]) + (", ..." if len(tree.set_aside) > 5 else "")
         tree.note("assumed", tree.roots[0], f"tests, examples and documentation are not deployed: {shown}")
+    mentioned = {note.file for note in tree.notes} | {finding.file for finding in tree.findings}
+    for file in sorted(tree.named - mentioned):
+        if not stacks and file.endswith((".yaml", ".yml")):
+            tree.documents(file)  # If it is broken, that is the better explanation.
+        elif stacks:
+            tree.note("skipped", file, "says nothing about PostgreSQL connections")
     notes, findings = tuple(tree.notes), tuple(tree.findings)
     stacks = [
         structs.replace(stack, notes=notes, findings=stack.findings + (() if index else findings))
         for index, stack in enumerate(stacks)
     ]
-    skipped = [note for note in notes if note.action == "skipped"]
-    return stacks, skipped + [Note("skipped", "", finding.message) for finding in findings]
+    skipped = [f"{note.file} {note.detail}" for note in notes if note.action == "skipped"]
+    return stacks, [*(finding.message for finding in findings), *skipped]
 
 
 class _Repository:
@@ -77,14 +83,12 @@ class _Repository:
                 found["Procfile" if name == "Procfile" else "kustomize"].append(file)
             elif (text := tree.read(file)) and manifests.looks_like(text.value):
                 found["kubernetes"].append(file)
-            elif text and compose.looks_like(text.value):
+            elif text and (compose.looks_like(text.value) or "compose" in name):
                 found["compose"].append(file)
             elif text:
                 manifests.note_unread(tree, text)
         for chart in sorted(charts):
-            is_nested = charts.intersection(list(upwards(chart))[1:])
-            texts = filter(None, map(tree.read, tree.beneath(chart)))
-            if not is_nested and any(_ABOUT_POSTGRES.search(text.value) for text in texts):
+            if charts.isdisjoint(list(upwards(chart))[1:]):
                 tree.note("skipped", chart, f"is a Helm chart; run `helm template {chart} | pgweir check -`")
         yield from manifests.deployments(tree, found["kubernetes"], found["kustomize"])
         yield from compose.deployments(tree, found["compose"])

@@ -8,12 +8,14 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Final, Literal
 
 from pathspec import GitIgnoreSpec
 
+from pgweir.readers.environments import environment_in
 from pgweir.readers.files import read_text
 from pgweir.readers.syntax import yaml
 from pgweir.readers.syntax.text import Text
@@ -115,11 +117,21 @@ class Tree:
                     yield prefix + name
 
     def relative(self, path: str) -> str:
-        """A path from the folder that the user gave, so that its own name says nothing about what is in it."""
-        for root in self.roots:
-            if path == root or path.startswith(root + "/"):
-                return path[len(root) + 1 :] or "."
-        return name_of(path) if path in self.named else path
+        """A path from the folder that the user gave, whose own name matters only if it tells it from another."""
+        root = next((root for root in self.roots if path == root or path.startswith(root + "/")), None)
+        if root is None and path in self.named:
+            root = folder_of(path)
+        if root is None:
+            return path
+        return join(
+            name_of(root) if root in self._environments else "", path.removeprefix(root + "/") if path != root else ""
+        )
+
+    @cached_property
+    def _environments(self) -> set[str]:
+        folders = {*self.roots, *map(folder_of, self.named)}
+        found = {folder for folder in folders if name_of(folder).isalpha() and environment_in(name_of(folder))}
+        return found if len(found) > 1 else set()
 
     def folders_beneath(self, folder: str) -> list[str]:
         """The folder itself, and all those below it."""
@@ -161,7 +173,8 @@ class Tree:
             return yaml.documents(text, duplicates)
         except InputError as error:
             if re.search(r"^[^#\n]*\{[{%]", text.value, re.MULTILINE) and "valid" in error.cause:
-                self.note("skipped", text.file, "is a template; render it and pipe the result to `pgweir check -`")
+                render = "helm template CHART" if re.search(r"\.(?:Values|Release)\b", text.value) else "RENDER"
+                self.note("skipped", text.file, f"is a template; render it first: `{render} | pgweir check -`")
             else:
                 self.refuse(error)
             return []

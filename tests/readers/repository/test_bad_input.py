@@ -52,6 +52,29 @@ def test_a_broken_file_on_its_own_is_unusable_input(stack, fault):
         stack({"bad.yaml": text if isinstance(text, bytes) else text.encode()}, "bad.yaml")
 
 
+def test_a_bomb_is_refused_whatever_it_holds(stack):
+    with pytest.raises(InputError, match="aliases"):
+        stack({"bomb.yaml": BOMB.removeprefix(HEAD)}, "bomb.yaml")
+
+
+def test_a_name_cannot_carry_control_characters_or_be_too_long_for_a_scenario(service):
+    assert service({"api.yaml": app("\x1b[2J" + "a" * 300)}).name == "[2J" + "a" * 237
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"config/database.yml": "production:\n  adapter: postgresql\n#" + "<%" * 500_000},
+        {"settings.py": "\n" * 900_000},
+        {"compose.yaml": compose(db={"image": "postgres", "volumes": ["./a.sql:/docker-entrypoint-initdb.d/a.sql"]})}
+        | {"a.sql": "--" + "\n" * 900_000},
+    ],
+)
+def test_long_runs_of_one_character_are_read_in_one_pass(stacks, files):
+    encoded = {name: text.encode() for name, text in files.items()}
+    assert stacks(encoded | {"k8s/api.yaml": app()})[0].services
+
+
 def test_broken_python_hides_nothing_else(stack):
     found = stack({"api/db.py": "import sqlalchemy\ncreate_engine(", "api/Pipfile": "", "good.yaml": app("other")})
     assert "not valid Python" in messages(found, "file-unreadable")[0]

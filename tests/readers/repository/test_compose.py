@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from pgweir.stack import Basis
@@ -225,6 +227,13 @@ def test_a_backup_on_the_postgres_image_is_neither_server_nor_pool(stack):
     found = stack({"compose.yaml": compose(postgres=POSTGRES, dump=backup)})
     assert (len(found.servers), found.services) == (1, ())
     assert notes(found, "assumed") == {"compose.yaml dump keeps no pool"}
+
+
+def test_the_output_of_compose_config_finds_its_mounts(write, pgweir):
+    write({"pool.ini": ini(8)})
+    mount = {"type": "bind", "source": str(Path("pool.ini").resolve()), "target": "/etc/pgbouncer/pgbouncer.ini"}
+    rendered = compose(pool={"image": "edoburu/pgbouncer", "volumes": [mount]})
+    assert "pool.ini:5" in pgweir("check", "-", input=rendered).stdout
 
 
 def test_a_mysql_client_is_left_out(stack):

@@ -98,6 +98,17 @@ def test_environments_are_never_added_together(stacks, production, other):
     assert [claim(one)[0] for one in found] == [80, 20]
 
 
+@pytest.mark.parametrize("paths", [("k8s/dev", "k8s/prod"), ("k8s/dev/a.yaml", "k8s/prod/a.yaml", "k8s/prod/b.yaml")])
+def test_environments_that_are_named_together_stay_apart(stacks, paths):
+    files = {"k8s/dev/a.yaml": app(pool=2), "k8s/prod/a.yaml": app(pool=8), "k8s/prod/b.yaml": autoscaler("api", 3, 4)}
+    assert [(one.name, claim(one)[0]) for one in stacks(files, *paths)] == [("prod", 24), ("dev", 2)]
+
+
+def test_a_named_file_that_says_nothing_is_listed(stack):
+    found = stack({"api.yaml": app(), "notes.yaml": "a: 1"}, "api.yaml", "notes.yaml")
+    assert notes(found, "skipped") == {"notes.yaml says nothing about PostgreSQL connections"}
+
+
 def test_environments_share_what_names_none(stacks):
     found = stacks({"k8s/db.yaml": postgres(50), "k8s/prod/a.yaml": app(pool=8), "k8s/dev/a.yaml": app(pool=2)})
     assert [(one.servers[0].usable, claim(one)[0]) for one in found] == [(47, 8), (47, 2)]

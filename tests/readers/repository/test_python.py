@@ -82,6 +82,17 @@ def test_a_service_does_not_import_another_package_of_the_same_name(stacks):
     assert [one.pool.max_size.value for one in found[0].services] == [12]
 
 
+def test_a_fallback_on_sqlite_does_not_hide_a_pool_whose_url_is_not_seen(service):
+    found = service(
+        {
+            "compose.yaml": compose(api={"build": ".", "env_file": "secret.env"}),
+            "requirements.txt": "psycopg",
+            "db.py": f"{ENGINE}engine = create_engine(os.getenv('DATABASE_URL', 'sqlite://'), pool_size=2)",
+        }
+    )
+    assert (found.name, found.pool.max_size.value, found.via.known) == ("api", 12, False)
+
+
 def test_flask_sqlalchemy_takes_its_options_from_the_configuration(service):
     code = f"SQLALCHEMY_DATABASE_URI = '{URL}'\nSQLALCHEMY_ENGINE_OPTIONS = {{'pool_size': 4, 'max_overflow': 1}}"
     assert service({"config.py": code}).pool.max_size.value == 5

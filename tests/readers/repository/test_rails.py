@@ -31,6 +31,10 @@ def test_erb_is_read_and_never_run(service, line, env, size):
     assert found.acquire_timeout.value == 5
 
 
+def test_a_flow_mapping_is_read(service):
+    assert service({"database.yml": "production: {adapter: postgresql, pool: 200}"}).pool.max_size.value == 200
+
+
 def test_each_database_of_the_environment_is_a_pool(stack):
     text = database("pool: 5").replace("  <<: *default\n", "  primary: *default\n  queue: {<<: *default, pool: 2}\n")
     found = stack({"config/database.yml": text + "  cache: {adapter: sqlite3}\n"})

@@ -10,7 +10,7 @@ from pgweir.readers.apps.python_evaluator import Evaluator
 from pgweir.readers.apps.python_modules import Modules
 from pgweir.readers.apps.python_pools import Options, given, mapping
 from pgweir.readers.apps.python_values import Literal, Scope, is_none, text_of, truth
-from pgweir.readers.deploy.model import environment_in, rank_of
+from pgweir.readers.environments import environment_in, rank_of
 from pgweir.readers.syntax import shell
 from pgweir.readers.syntax.address import Address
 from pgweir.readers.syntax.text import Text, first
@@ -22,7 +22,10 @@ VARIABLE: Final = "DJANGO_SETTINGS_MODULE"
 
 def settings_files(project: Project) -> list[str]:
     """Modules that set `DATABASES` or build on one that does, the likeliest to be production's first."""
+    return project.once("settings", lambda: _settings_files(project))
 
+
+def _settings_files(project: Project) -> list[str]:
     def is_settings(file: str) -> bool:
         return "settings" in project.tree.relative(file).lower() or file in project.tree.named
 
@@ -31,7 +34,7 @@ def settings_files(project: Project) -> list[str]:
         for file in project.called(r".*\.py")
         if is_settings(file) and (text := project.tree.read(file))
     }
-    if not any(re.search(r"^\s*DATABASES\b", text, re.MULTILINE) for text in texts.values()):
+    if not any(re.search(r"^[ \t]*+DATABASES\b", text, re.MULTILINE) for text in texts.values()):
         return []
     files = [file for file, text in texts.items() if re.search(r"\bDATABASES\b|import \*", text)]
     return sorted(files, key=lambda file: (rank_of(environment_in(name_of(file))), "base" in name_of(file), len(file)))

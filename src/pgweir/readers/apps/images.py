@@ -4,7 +4,8 @@ import re
 from typing import Final
 
 from pgweir.readers.deploy.launch import Launch
-from pgweir.readers.deploy.model import Container, tokens
+from pgweir.readers.deploy.model import Container
+from pgweir.readers.environments import tokens
 from pgweir.readers.tree import name_of
 
 _NO_POOL: Final = frozenset((

@@ -1,7 +1,7 @@
 """What every application reader is given, and what it gives back."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Final
@@ -24,9 +24,8 @@ class Project:
 
     def __init__(self, tree: Tree, folder: str) -> None:
         self.tree, self.folder = tree, folder
-        self.files: list[str] = []
-        self._called: dict[str, list[str]] = {}
-        self._holding: dict[tuple[str, str], list[Text]] = {}
+        self.files: dict[str, None] = {}
+        self._answers: dict[Hashable, Any] = {}
 
     @cached_property
     def name(self) -> str:
@@ -35,23 +34,31 @@ class Project:
     @cached_property
     def has_source(self) -> bool:
         """Whether there is more to it than a build file."""
-        return bool(self.called(SOURCE)) or not self.tree.named.isdisjoint(self.files)
+        return bool(self.called(SOURCE) or self.named)
+
+    def once[T](self, question: Hashable, answer: Callable[[], T]) -> T:
+        """Many containers can run one project, so whatever takes a pass over its files is kept."""
+        if question not in self._answers:
+            self._answers[question] = answer()
+        known: T = self._answers[question]
+        return known
 
     def called(self, pattern: str) -> list[str]:
-        if pattern not in self._called:
-            matches = re.compile(pattern).fullmatch
-            self._called[pattern] = [file for file in self.files if matches(name_of(file))]
-        return self._called[pattern]
+        matches = re.compile(pattern).fullmatch
+        return self.once(("called", pattern), lambda: [file for file in self.files if matches(name_of(file))])
 
     def texts(self, pattern: str) -> list[Text]:
         return [text for file in self.called(pattern) if (text := self.tree.read(file, is_needed=False))]
 
     def holding(self, pattern: str, content: str) -> list[Text]:
-        """The files so called in which `content` is found. Many containers can run one project, so it is kept."""
-        if (pattern, content) not in self._holding:
-            search = re.compile(content).search
-            self._holding[pattern, content] = [text for text in self.texts(pattern) if search(text.value)]
-        return self._holding[pattern, content]
+        """The files so called in which `content` is found."""
+        search = re.compile(content).search
+        return self.once((pattern, content), lambda: [text for text in self.texts(pattern) if search(text.value)])
+
+    @cached_property
+    def named(self) -> list[str]:
+        """Those of its files that the user named."""
+        return [file for file in self.files if file in self.tree.named]
 
 
 class Start(Struct, frozen=True):

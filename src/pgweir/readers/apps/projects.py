@@ -3,11 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Final
 
 from pgweir.readers.apps import other_languages, spring_properties
 from pgweir.readers.apps.model import SOURCE, Project
-from pgweir.readers.deploy.model import Build, Container, environment_in, rank_of, tokens
+from pgweir.readers.deploy.model import Build, Container
+from pgweir.readers.environments import environment_in, rank_of, tokens
 from pgweir.readers.tree import Tree, folder_of, join, name_of, upwards
 
 _MARKER: Final = re.compile(
@@ -32,7 +34,7 @@ class Projects:
         self._by_folder = {folder: Project(tree, folder) for folder in sorted(roots)}
         for folder, names in tree.inside.items():
             project = self._around(folder) or self._by_folder.setdefault(folder, Project(tree, folder))
-            project.files += (join(folder, name) for name in names)
+            project.files |= {join(folder, name): None for name in names}
         self._by_word: dict[str, list[Project]] = defaultdict(list)
         self._names = {project: _names(project) for project in self._by_folder.values()}
         for project in self:
@@ -111,9 +113,10 @@ class Projects:
         project = self._around(path)
         if not project or not self._has_code(project):
             return None
-        names = [name_of(path), *map(name_of, self._tree.beneath(path))] if path != project.folder else []
-        is_built = re.search(r"\.[jw]ar$|(?:^|/)(?:src|target|build|dist)(?:/|$)", path)
-        return project if is_built or not names or any(re.fullmatch(SOURCE, name) for name in names) else None
+        if path == project.folder or re.search(r"\.[jw]ar$|(?:^|/)(?:src|target|build|dist)(?:/|$)", path):
+            return project
+        files = chain([path], self._tree.beneath(path))
+        return project if any(re.fullmatch(SOURCE, name_of(file)) for file in files) else None
 
     def _best(self, projects: Iterable[Project], container: Container, workload: str) -> Project | None:
         """The one whose whole name is in the image's or the workload's, and covers most of it."""

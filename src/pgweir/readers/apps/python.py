@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Final
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from pgweir.readers.apps import python_pools
-from pgweir.readers.apps.model import Client, Start, names
+from pgweir.readers.apps.model import Client, Project, Start, names
 from pgweir.readers.apps.python_evaluator import Evaluator
 from pgweir.readers.apps.python_modules import Modules
 from pgweir.readers.apps.python_values import Function, Scope, Val
-from pgweir.readers.deploy.model import environment_in, rank_of
+from pgweir.readers.environments import environment_in, rank_of
 from pgweir.readers.syntax.text import Text
 from pgweir.readers.tree import join, name_of
-from pgweir.stack import Origin
+from pgweir.stack import Origin, Value
 
 _FLASK_URL: Final = "SQLALCHEMY_DATABASE_URI"
 _SITE: Final = re.compile(rf"\b(?:{'|'.join(python_pools.CONSTRUCTORS)})(?:\(| as )|{_FLASK_URL}['\"\]]* *[=:]")
@@ -34,50 +34,60 @@ _MAX_CALLERS: Final = 3
 type Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-def sites(start: Start, files: Sequence[str]) -> list[str]:
-    """Those of the files that seem to make a pool."""
-    texts = filter(None, map(start.tree.read, files))
-    return [text.file for text in texts if _has_site(text.value)]
+class _Code(Struct, frozen=True):
+    """What a command can import."""
+
+    reached: list[str]
+    sites: list[str]
+    """The files among them that seem to make a pool."""
+    session_features: Value[tuple[str, ...]] | None
+
+
+def _code(project: Project, modules: Modules, entries: Sequence[str], *, imports_by_name: bool) -> _Code:
+    def sites(files: Sequence[str]) -> list[str]:
+        return [text.file for text in filter(None, map(project.tree.read, files)) if _has_site(text.value)]
+
+    reached = modules.reachable(entries)
+    if not (files := sites(reached)) and (imports_by_name or not entries):
+        own = project.called(r".*\.py")
+        reached = [file for file in own if file in project.tree.named or not _is_one_off(project, file)]
+        files = sites(reached)
+    return _Code(reached, files, names(_session_features(project, reached)) if files else None)
 
 
 def _has_site(text: str) -> bool:
-    return ("_engine" in text or "Pool" in text or "create_pool" in text or _FLASK_URL in text) and bool(
-        _SITE.search(text) and _LIBRARY.search(text)
-    )
+    has_a_word = "_engine" in text or "Pool" in text or "create_pool" in text or _FLASK_URL in text
+    return has_a_word and bool(_SITE.search(text) and _LIBRARY.search(text))
 
 
 def clients(start: Start, modules: Modules) -> list[Client]:
-    entries = list(_entries(start, modules))
-    reached = modules.reachable(entries)
-    files = sites(start, reached)
-    if not files and (not entries or start.launch.calls("celery", "arq", "rq", "dramatiq")):  # They import by name.
-        own = start.project.called(r".*\.py")
-        reached = [file for file in own if file in start.tree.named or not _ONE_OFF.search(_inside(start, file))]
-        files = sites(start, reached)
-    if not files:
+    project, entries = start.project, tuple(_entries(start, modules))
+    by_name = bool(start.launch.calls("celery", "arq", "rq", "dramatiq"))
+    code = project.once((entries, by_name), lambda: _code(project, modules, entries, imports_by_name=by_name))
+    if not (files := code.sites):
         return []
     evaluator = Evaluator(modules, start.env, python_pools.CONSTRUCTORS)
     for file in files:
         evaluator.module(file)
     for file in files:
-        _call_factories(start, modules, evaluator, file, reached)
+        _call_factories(start, modules, evaluator, file, code.reached)
     made = [_flask(start, evaluator, files), *(python_pools.client(start, call) for call in evaluator.calls)]
     found = _lasting(start, [client for client in made if client and not client.address.foreign])
     for client in found:
         start.tree.note("read", client.pool.origin.file or "", client.pool.program)
-    if len(found) == 1 and (features := names(_session_features(start, reached))):
-        found = [structs.replace(found[0], traits={**found[0].traits, "session_features": features})]
+    if len(found) == 1:
+        found = [structs.replace(found[0], traits={**found[0].traits, "session_features": code.session_features})]
     return found
 
 
-def _inside(start: Start, file: str) -> str:
-    return file.removeprefix(start.project.folder + "/")
+def _is_one_off(project: Project, file: str) -> bool:
+    return bool(_ONE_OFF.search(file.removeprefix(project.folder + "/")))
 
 
 def _entries(start: Start, modules: Modules) -> Iterator[str]:
     """The modules that the command names: `app.main:app`, `-m worker`, `-A tasks` or `run.py`."""
     # The project's folder may bear a module's name, but is not what is imported.
-    own = set(start.project.files) - {join(start.project.folder, "__init__.py")}
+    own, root = start.project.files, join(start.project.folder, "__init__.py")
     for command in start.launch.commands:
         for before, word in pairwise(command):
             name = word.value.removeprefix("--app=").partition(":")[0]
@@ -86,8 +96,8 @@ def _entries(start: Start, modules: Modules) -> Iterator[str]:
                 continue
             path = name.removeprefix("./").removeprefix("/app/").removesuffix(".py").replace(".", "/")
             for candidate in (f"{path}/__main__", path, path.rpartition("/")[0]):
-                if files := [file for file in modules.ending_in(candidate) if file in own]:
-                    if not _ONE_OFF.search(_inside(start, files[0])) or len(start.launch.commands) == 1:
+                if files := [file for file in modules.ending_in(candidate) if file in own and file != root]:
+                    if not _is_one_off(start.project, files[0]) or len(start.launch.commands) == 1:
                         yield min(files, key=len)
                     break
 
@@ -136,8 +146,8 @@ def _call_factories(start: Start, modules: Modules, evaluator: Evaluator, file: 
 
 def _callers(start: Start, files: Sequence[str], name: str) -> list[str]:
     call = re.compile(rf"(?<!def )(?<!class )\b{re.escape(name)}\(")
-    texts = filter(None, map(start.tree.read, files))
-    return [text.file for text in texts if name in text.value and call.search(text.value)][:_MAX_CALLERS]
+    texts = start.project.holding(r".*\.py", rf"{re.escape(name)}\(")
+    return [text.file for text in texts if call.search(text.value) and text.file in files][:_MAX_CALLERS]
 
 
 def _invoke(evaluator: Evaluator, module: Scope, owner: str, name: str) -> None:
@@ -194,8 +204,8 @@ def _lasting(start: Start, found: list[Client]) -> list[Client]:
     return [structs.replace(one, label=name_of(one.pool.origin.file or "").removesuffix(".py")) for one in kept]
 
 
-def _session_features(start: Start, files: Sequence[str]) -> Iterator[tuple[str, Origin]]:
-    for text in filter(None, map(start.tree.read, files)):
+def _session_features(project: Project, files: Sequence[str]) -> Iterator[tuple[str, Origin]]:
+    for text in filter(None, map(project.tree.read, files)):
         if "advisory_lock" in text.value or "LISTEN " in text.value:
             for feature, pattern in _SESSION_SQL.items():
                 if (match := pattern.search(text.value)) and not re.search(

@@ -15,17 +15,17 @@ from pgweir.readers.syntax.text import Text, first, hole
 from pgweir.readers.syntax.yaml import Map
 from pgweir.stack import KINDS, UNLIMITED, AppPool, Origin, Value, rejected
 
-_TAG: Final = re.compile(r"<%([=#-]?)((?:[^%]|%(?!>))*+)%>")
+_TAG: Final = re.compile(r"<%([=#-]?)((?:[^%<]|%(?!>)|<(?!%))*+)%>")
 _MARK: Final = re.compile(r"ERB([0-9]+)ERB")
 
 
 def files_of(project: Project) -> list[Text]:
-    files = [*project.called(r"database\.ya?ml"), *project.tree.named.intersection(project.files)]
+    files = [*project.called(r"database\.ya?ml"), *project.named]
     texts = filter(None, map(project.tree.read, files))
     return [
         text
         for text in texts
-        if re.search(r"^ +(?:adapter|url): ", text.value, re.MULTILINE)
+        if re.search(r"\b(?:adapter|url|pool): ", text.value)
         and re.search(r"^(?:production|development|default):", text.value, re.MULTILINE)
     ]
 

@@ -97,9 +97,11 @@ class Applications:
 
     def on_its_own(self, project: Project, env: Mapping[str, Text], findings: list[Finding]) -> list[Connected]:
         """An application that nothing here deploys. Its Dockerfile may still say how it is started."""
-        bare = Container(name=project.name, origin=Text("", project.files[0]).place, env=env)
+        bare = Container(name=project.name, origin=Text("", next(iter(project.files))).place, env=env)
         start = self._start(project, bare, findings)
-        if not (clients := self._clients(start, [])):
+        if not (
+            clients := self._clients(start, []) or self._given_a_url(start, "DATABASE_URL is not set in these files")
+        ):
             return []
         is_named = project.folder not in self._tree.roots and self._tree.roots
         name = project.name if is_named or project.called(_MANIFESTS + "|Gemfile") else "app"
@@ -141,6 +143,8 @@ class Applications:
         paths = (path for path in container.paths() if re.fullmatch(spring_properties.FILE, name_of(path)))
         mounted = filter(None, (container.file(tree, path) for path in paths))
         clients = self._clients(start, [text for text in mounted if text.file not in start.project.files])
+        if not clients and container.missing:
+            clients = self._given_a_url(start, f"DATABASE_URL may be set in {container.missing[0]}, which is not here")
         if project:
             self.deployed.add(project.folder)
         if not clients and not _is_ruled_out(start.project):
@@ -173,6 +177,12 @@ class Applications:
         runs_node = launch.calls("node", "npm", "pnpm", "yarn", "bun") and not launch.calls("gunicorn", "uvicorn")
         found = [] if runs_node else django.clients(start, self._modules) or python.clients(start, self._modules)
         return found or jvm.clients(start) or other_languages.clients(start)
+
+    def _given_a_url(self, start: Start, why: str) -> list[Client]:
+        """Code that falls back on SQLite, but needs a driver for PostgreSQL, is given a URL by what is not seen."""
+        if "DATABASE_URL" in start.env or not start.project.holding(_MANIFESTS, "psycopg|asyncpg"):
+            return []
+        return self._clients(structs.replace(start, env={**start.env, "DATABASE_URL": hole(why)}), [])
 
     def _services(self, workload: Workload, start: Start, clients: list[Client]) -> list[Connected]:
         started = workers(start, self._modules, clients[0].pool)

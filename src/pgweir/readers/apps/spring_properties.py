@@ -39,7 +39,7 @@ def canonical(key: str) -> str:
 
 def files_of(project: Project) -> list[str]:
     tree = project.tree
-    named = (file for file in project.files if file in tree.named and (text := tree.read(file)) and looks_like(text))
+    named = (file for file in project.named if (text := tree.read(file)) and looks_like(text))
     found = [file for file in dict.fromkeys([*project.called(FILE), *named]) if not _is_a_manifest(tree, file)]
     return sorted(found, key=lambda file: (_location(file), "bootstrap" not in file, file.endswith(".properties")))
 

@@ -11,7 +11,8 @@ from typing import Final
 
 from msgspec import Struct
 
-from pgweir.readers.deploy.model import environment_in, is_sample, rank_of, tokens
+from pgweir.readers.environments import environment_in, is_sample, rank_of, tokens
+from pgweir.readers.tree import Tree
 
 MAX_ALTERNATIVES: Final = 64
 
@@ -37,7 +38,7 @@ class Choice[T](Struct, frozen=True):
     """Of two that give the same name to something lesser, such as a ConfigMap, the earlier counts."""
 
 
-def choices[T](pieces: Sequence[Piece[T]]) -> Iterator[Choice[T]]:
+def choices[T](tree: Tree, pieces: Sequence[Piece[T]]) -> Iterator[Choice[T]]:
     """As few sets of pieces as cover them all, the likeliest to be production first."""
     rivals = _rivals(pieces)
     uncovered = dict.fromkeys(sorted(pieces, key=_likelihood))
@@ -61,6 +62,8 @@ def choices[T](pieces: Sequence[Piece[T]]) -> Iterator[Choice[T]]:
             elif uncovered_before and seed.environment and not piece.environment and _is_base(piece, seed):
                 del uncovered[piece]  # A base that an environment overrides is not an alternative to it.
         yield Choice(_name(seed, chosen, rivals), seed.environment, [piece.content for piece in chosen])
+    for piece in uncovered:
+        tree.note("skipped", piece.path, f"is past the limit of {MAX_ALTERNATIVES} alternatives; check it alone")
 
 
 def _likelihood(piece: Piece[object]) -> tuple[bool, int, bool, int, int, str]:

@@ -4,20 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 from typing import Any, Final
 
 from msgspec import structs
 
 from pgweir.readers.deploy.env_files import variables_file
-from pgweir.readers.deploy.model import (
-    Build,
-    Container,
-    Deployment,
-    Mount,
-    Route,
-    Workload,
-    environment_in,
-)
+from pgweir.readers.deploy.model import Build, Container, Deployment, Mount, Route, Workload
+from pgweir.readers.environments import environment_in
 from pgweir.readers.syntax import shell
 from pgweir.readers.syntax.text import Text
 from pgweir.readers.syntax.yaml import Items, Map, Node, overlay
@@ -279,6 +273,8 @@ def _pairs(parent: Map, key: str) -> Map:
 def _on_host(folder: str, path: str) -> str | None:
     """A path in the repository; None for one elsewhere on the host, which is not ours to read."""
     path = re.sub(r"^\0/", "./", path)  # As in ${PWD}/pgbouncer.ini.
+    if path.startswith(here := f"{Path.cwd().as_posix()}/"):  # As `docker compose config` writes it.
+        return join(path.removeprefix(here))
     return join(folder, path) if path and not path.startswith(("/", "~")) and "\0" not in path else None
 
 

@@ -11,7 +11,8 @@ from msgspec import structs
 from pgweir.readers.deploy import cloudnativepg
 from pgweir.readers.deploy.env_files import suggested
 from pgweir.readers.deploy.kustomize import ALIAS
-from pgweir.readers.deploy.model import Container, Deployment, Mount, Route, Workload, is_sample, one_off
+from pgweir.readers.deploy.model import Container, Deployment, Mount, Route, Workload, one_off
+from pgweir.readers.environments import is_sample
 from pgweir.readers.syntax import shell
 from pgweir.readers.syntax.text import Env, Text, hole
 from pgweir.readers.syntax.yaml import Map

@@ -9,7 +9,8 @@ from msgspec import structs
 
 from pgweir.readers.deploy import kubernetes, kustomize
 from pgweir.readers.deploy.alternatives import Piece, choices
-from pgweir.readers.deploy.model import Deployment, environment_in
+from pgweir.readers.deploy.model import Deployment
+from pgweir.readers.environments import environment_in
 from pgweir.readers.syntax.text import Text
 from pgweir.readers.syntax.yaml import Map
 from pgweir.readers.tree import Tree, folder_of, name_of
@@ -48,7 +49,7 @@ def deployments(tree: Tree, files: Sequence[str], kustomizations: Sequence[str])
                 tree.note("assumed", file, "is not deployed, since no kustomization lists it")
             resources = [resource for resource in resources if resource.word("kind") in _DATA]
         pieces += _pieces(tree, file, resources)
-    for choice in choices(sorted(_in_any_namespace(pieces), key=lambda piece: piece.path)):
+    for choice in choices(tree, sorted(_in_any_namespace(pieces), key=lambda piece: piece.path)):
         deployment = Deployment(name=choice.name or "Kubernetes", environment=choice.environment, weight=1)
         kubernetes.Cluster(tree, [resource for content in choice.contents for resource in content]).fill(deployment)
         yield deployment

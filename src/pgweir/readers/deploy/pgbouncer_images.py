@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from pgweir.readers import pgbouncer_ini_keys, pgbouncer_ini_stack
 from pgweir.readers.deploy.launch import Launch
-from pgweir.readers.deploy.model import Container, Listener, tokens
+from pgweir.readers.deploy.model import Container, Listener
 from pgweir.readers.deploy.mounted import ContainerFiles, as_template, setting, source
+from pgweir.readers.environments import tokens
 from pgweir.readers.pgbouncer_ini import Ini
 from pgweir.readers.syntax import address, shell
 from pgweir.readers.syntax.address import Address

@@ -125,7 +125,7 @@ def _altered(tree: Tree, container: Container) -> Iterator[tuple[str, Text]]:
     """`ALTER SYSTEM` in the scripts that run when the database is created."""
     for path in sorted(container.paths()):
         if path.startswith("/docker-entrypoint-initdb.d/") and (script := container.file(tree, path)):
-            pattern = rf"(?im)^\s*ALTER SYSTEM SET ({'|'.join(_VARIABLES)}) *(?:=|TO) *'?([\w ]+)"
+            pattern = rf"(?im)^[ \t]*+ALTER SYSTEM SET ({'|'.join(_VARIABLES)}) *(?:=|TO) *'?([\w ]+)"
             for match in re.finditer(pattern, script.value):
                 yield match[1].lower(), script.group(match, 2).named(match[1], "{} = {}")
 
