@@ -1,7 +1,7 @@
 """Each application pool's defaults and behaviour, as data. Times are seconds."""
 
 from collections.abc import Mapping
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 from msgspec import Struct, structs
 
@@ -69,7 +69,16 @@ class PoolKind(Struct, frozen=True, kw_only=True):
     prepares_again: bool = False
     """After "does not exist", it prepares the statement anew."""
     prepares_on_run: int = 1
+    rollback_deallocates: bool = False
+    """When it rolls back, it forgets its statements and sends `DEALLOCATE ALL`."""
 
+
+_PSYCOPG_DRIVER: Final[Mapping[str, Any]] = {
+    "statement_name": "_pg3_{}",
+    "prepares_apart": True,
+    "prepares_on_run": 6,
+    "rollback_deallocates": True,
+}
 
 _PG = PoolKind(
     title="node-postgres",
@@ -208,9 +217,7 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         refusal_wakes=False,
         autocommit=False,
         reuse="fifo",
-        statement_name="_pg3_{}",
-        prepares_apart=True,
-        prepares_on_run=6,
+        **_PSYCOPG_DRIVER,
     ),
     "psycopg": PoolKind(
         title="psycopg_pool",
@@ -231,9 +238,7 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         lifetime_jitter=0.05,
         shrinks_by_one=True,
         autocommit=False,
-        statement_name="_pg3_{}",
-        prepares_apart=True,
-        prepares_on_run=6,
+        **_PSYCOPG_DRIVER,
     ),
     "asyncpg": PoolKind(
         title="asyncpg",
@@ -258,9 +263,7 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         timeout_error="no worker thread came free in {seconds:g} s",
         prepared_off="prepare_threshold=None in OPTIONS",
         fills=False,
-        statement_name="_pg3_{}",
-        prepares_apart=True,
-        prepares_on_run=6,
+        **_PSYCOPG_DRIVER,
     ),
     "node-postgres": _PG,
     "prisma": structs.replace(_PG, title="Prisma 7", prepared_off="leave out statementNameGenerator"),
@@ -374,9 +377,7 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         autocommit=False,
         lifetime_jitter=0.1,
         checks_after=1,
-        statement_name="_pg3_{}",
-        prepares_apart=True,
-        prepares_on_run=6,
+        **_PSYCOPG_DRIVER,
     ),
     "other": PoolKind(
         title="another pool",

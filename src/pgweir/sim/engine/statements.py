@@ -26,6 +26,7 @@ class Statements:
         self._driver_keeps: i64 = pool.statement_cache_size.value
         self._server_keeps: i64 = (tracked or self._driver_keeps) if named else 0
         self._traits = pool.traits
+        self._deallocates = pool.traits.rollback_deallocates and route.opens_blocks
         self.untracked = named and route.shares_servers and not tracked
         self.cached = not self.untracked and (self._parse_us > 0 or (work.statements.value > 1 and named))
         self.apart = named and route.shares_servers and pool.traits.prepares_apart and not route.opens_blocks
@@ -46,6 +47,7 @@ class Statements:
         name = self._new_name(session, number)
         if self.untracked:
             if name in backend.names:
+                self._roll_back(session, backend)
                 return self._failure("prepared_statement_exists", errors.STATEMENT_EXISTS, name)
             backend.names[name] = self._offset + number
         names = session.names = session.names or {}
@@ -64,6 +66,7 @@ class Statements:
             return Failure("wrong_statement", "no error: another client's statement of the same name runs")
         if self._traits.prepares_again:
             self._forget(session, number)
+        self._roll_back(session, backend)
         return self._failure("prepared_statement_missing", errors.STATEMENT_MISSING, name)
 
     def parse_us(self, backend: Backend, number: i64) -> i64:
@@ -73,6 +76,14 @@ class Statements:
         if backend.statements.evict(self._server_keeps) is not None and self._server_keeps > 0:
             self._world.count("reparses")
         return self._parse_us
+
+    def _roll_back(self, session: Session, backend: Backend) -> None:
+        """The server that has just come free is the first to be reused, so `DEALLOCATE ALL` reaches that one."""
+        if self._deallocates:
+            if session.named > 0:
+                backend.names.clear()
+            session.names = session.runs = None
+            session.named = 0
 
     def _forget(self, session: Session, number: int) -> None:
         if session.names is not None and session.runs is not None:
