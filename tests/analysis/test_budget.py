@@ -180,6 +180,11 @@ def test_the_unknowns_of_one_service_make_one_note():
     )
 
 
+def test_a_loaded_service_that_is_scaled_to_nothing_is_checked_as_one_replica():
+    stack = stack_of(service(size=5, more='work.query_time = "1s"; load.rate = 9'))
+    assert found(stack.replacing(stack.services[0].with_(replicas=0)), "pool-below-demand")
+
+
 def test_a_server_with_no_client_is_not_said_to_fit():
     assert not budgets(stack_of("[postgres]"))[0].complete
 
@@ -240,8 +245,10 @@ COPIES = {"replicas": [0, 1, 4, unknown(1, "why")], "max_replicas": [4, 30], "ma
 def stacks(draw):
     poolers = draw(st.lists(some(
         **COPIES, kind=["pgweir"], version=["1.18", "1.23"], sidecar=[True], pairs=[1, 7, 100_000], logins=[("a", "b")],
-        pool_mode=["transaction", "statement"], default_pool_size=[0, 1, 500, unknown(1, "why")], min_pool_size=[9],
-        reserve_pool_size=[5], reserve_pool_timeout=[0], max_client_conn=[0, 5000], max_db_connections=[3, 900],
+        pool_mode=["transaction", "statement", unknown("session", "why")],
+        default_pool_size=[0, 1, 500, unknown(1, "why")], min_pool_size=[9],
+        reserve_pool_size=[5], reserve_pool_timeout=[0],
+        max_client_conn=[0, 5000, unknown(100, "why")], max_db_connections=[3, 900],
         max_user_connections=[4], max_user_client_connections=[2], query_wait_timeout=[0, 1], query_timeout=[1],
         server_lifetime=[0], file_limit=[64], client_idle_timeout=[1], server=[unknown("", "why")],
         databases=[[Database.of("app")], [Database.of("x", user="u"), Database.of("*", pool_size=2)]],
@@ -278,3 +285,5 @@ def test_any_stack_gets_five_layers_and_terms_that_add_up(stack):
     if sizes:
         claims = [point.claim for point in sizes.points]
         assert claims == sorted(claims)
+        today = {point.claim for point in sizes.points if point.size == sizes.current}
+        assert today <= {budget.claim.rollout for budget in report.budgets} | {0}

@@ -205,6 +205,25 @@ def test_target_unknown_is_found_for_a_pooler_too():
     assert found(stack.replacing(stack.poolers[0].with_(server=unknown("", "in a secret"))), "target-unknown")
 
 
+@pytest.mark.parametrize(("pooler", "limit"), [("", 97), (POOLER, 100)])
+def test_target_unknown_is_a_warning_if_the_only_candidate_has_no_room(pooler, limit):
+    def finding(size):
+        stack = stack_of(f"{pooler}{SERVICE}pool.max_size = {size}")
+        return found(stack.replacing(stack.services[0].with_(via=unknown("", "in a secret"))), "target-unknown")[0]
+
+    assert [finding(size).severity for size in (limit + 1, limit)] == ["warning", "note"]
+    assert f"{limit + 1} can reach it, and it admits {limit}" in finding(limit + 1).message
+
+
+def test_no_rule_rests_on_the_settings_of_a_pooler_whose_file_is_missing():
+    stack = stack_of("[pgbouncer]" + BUSY + "replicas = 9; load.rate = 500")
+    missing = {"pool_mode": "session", "default_pool_size": 1, "max_client_conn": 100}
+    pooler = stack.poolers[0].with_(**{name: unknown(value, "no file") for name, value in missing.items()})
+    report = check(stack.replacing(pooler))
+    assert [(finding.rule, finding.severity) for finding in report.findings] == [("claim-incomplete", "note")]
+    assert [layer.id for layer in report.layers if layer.judged] == ["sizing"]
+
+
 def test_every_rule_that_looks_at_the_stack_is_tested_here():
     tested = {case[0] for case in CASES} | {"settings-conflict", "target-unknown"}
     assert tested == {rule.id for rule in RULES.values() if rule.test}
@@ -236,6 +255,7 @@ def named(name, size, replicas):
         ),
         ("".join(named(name, 20, 2) for name in "abcde"), "cut every pool to 48% of its size"),
         (named("a", 2, 98), "run fewer pools, to take 99 connections off"),
+        (POOLER + "pairs = 1; default_pool_size = 120", "set default_pool_size to 97"),
         ('[[service]]; pool.kind = "django"; replicas = 10; threads = 12', "set threads to 9 (10 x 9 = 90)"),
         ('[[service]]; pool.kind = "sqlalchemy"; replicas = 10', "set pool_size + max_overflow to 9"),
     ],

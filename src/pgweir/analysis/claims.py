@@ -30,9 +30,23 @@ def pooled_terms(pools: Iterable[Pool], phase: Phase, server: Server | None = No
         for cap in binding_caps(ceilings, fleet.copies.count[phase]):
             terms.append(_cap_term(cap, sum(ceilings.pop(pool, 0) for pool in cap.pools), phase))
         terms.extend(_pool_term(pool, phase) for pool in ceilings)
-        if server and fleet.pooler.kind.value == "pgweir" and fleet.pooler.server_budget.value:
+        if server and _keeps_to_slots(fleet):
             terms = _kept_to_slots(terms, fleet, server, phase)
         yield from terms
+
+
+def pooled_claim(fleet: Fleet, ceilings: Mapping[Pool, int], phase: Phase, server: Server) -> int:
+    """What the terms of these pools would add up to if they had these ceilings, without the cost of writing them."""
+    instances = fleet.copies.count[phase]
+    caps = binding_caps(ceilings, instances)
+    capped = {pool for cap in caps for pool in cap.pools}
+    claim = instances * sum(cap.most for cap in caps) + sum(ceilings[pool] for pool in ceilings if pool not in capped)
+    return min(claim, server.usable * instances) if _keeps_to_slots(fleet) else claim
+
+
+def _keeps_to_slots(fleet: Fleet) -> bool:
+    """Each instance of pgweir's own pooler reads the server's limit, and stays within it."""
+    return fleet.pooler.kind.value == "pgweir" and fleet.pooler.server_budget.value
 
 
 def binding_caps(ceilings: Mapping[Pool, int], instances: int) -> list[Limit]:
@@ -95,14 +109,15 @@ def _pool_term(pool: Pool, phase: Phase) -> Term:
         clients = pool.arriving[phase]
         reason = "min_pool_size holds" if ceiling > clients else "its clients can use only"
         workings += f", but {reason} {number(ceiling)}"
+    lever = limit if limit.setting in ("max_db_connections", "max_user_connections") else pool.size
     return Term(
         label=limit.label,
         subject=pool.pooler.name,
         connections=ceiling,
         workings=workings,
         known=known,
-        setting=limit.setting + (" + reserve_pool_size" if limit.reserve else ""),
-        origin=limit.origin,
+        setting=lever.setting + (" + reserve_pool_size" if lever.reserve else ""),
+        origin=lever.origin,
         copies=pool.count * pool.fleet.copies.count[phase],
     )
 
@@ -124,7 +139,6 @@ def _cap_term(cap: Limit, wanted: int, phase: Phase) -> Term:
 
 
 def _kept_to_slots(terms: list[Term], fleet: Fleet, server: Server, phase: Phase) -> list[Term]:
-    """Each instance of pgweir's own pooler reads the server's limit, and stays within it."""
     instances, wanted = fleet.copies.count[phase], total(terms)
     if wanted <= server.usable * instances:
         return terms

@@ -10,10 +10,11 @@ from pgweir.stack import Finding
 
 
 def compare(base: str, before: Sequence[Report], after: Sequence[Report], unreadable: str = "") -> Comparison:
-    if len(before) == 1 and after and before[0].environment not in (report.environment for report in after):
-        before = [structs.replace(before[0], environment=after[0].environment)]  # A lone one may have had no name.
+    if len(before) == 1 and before[0].environment not in (report.environment for report in after):
+        before = [structs.replace(before[0], environment=after[0].environment)]  # A lone one has been renamed.
     old, new = _budgets(before), _budgets(after)
-    changes = [_change(*key, old.get(key), new.get(key)) for key in new | old]
+    several = max(len(before), len(after)) > 1
+    changes = [_change(key[0] if several else "", key[1], old.get(key), new.get(key)) for key in new | old]
     return Comparison(
         base=base,
         changes=[one for one in changes if one.terms or len({*one.claim}) > 1 or len({*one.usable}) > 1],

@@ -27,7 +27,7 @@ def way_to_fit(terms: Sequence[Term], limit: int, stations: Iterable[Station]) -
     """The line that is worth most, and the advice: to cut that alone if it can bear it, or else all in proportion."""
     settings: dict[tuple[str, str, Origin], list[Term]] = {}
     for term in terms:
-        if term.setting and term.connections:
+        if term.setting and term.connections and term.copies:
             settings.setdefault((term.subject, term.setting, term.origin), []).append(term)
     groups, excess = sorted(settings.values(), key=total, reverse=True), total(terms) - limit
     origin = (groups[0] if groups else terms)[0].origin

@@ -110,7 +110,8 @@ def application_station(client: Client, least: int = 1) -> Station | None:
     service, work = client.service, client.service.work
     if not loaded(service):
         return None
-    rate, replicas = max(((rate, max(least, count)) for rate, count in stages(service)), key=lambda at: at[0] / at[1])
+    raised = ((rate, max(1, least, replicas)) for rate, replicas in stages(service))
+    rate, replicas = max(raised, key=lambda stage: stage[0] / stage[1])
     pools = replicas * service.processes.value
     # A pool that is asked once per transaction sees shorter holds than one that is asked once per request.
     asks = 1 if work.hold.value == "request" else work.transactions.value
@@ -138,7 +139,7 @@ def pooler_station(limit: Limit) -> Station | None:
     }
     clients = [client for pool in limit.pools for client in pool.clients if client.name in holds]
     rates = peak_rates(clients, lambda client: holds[client.name])
-    if not rates or not limit.value.value:
+    if not (rates and limit.value.value and limit.value.known):
         return None
     asks = {client.name: rate * _transactions(client.service.work) for client, rate in rates}
     rate, load = sum(asks.values()), sum(little(rate, holds[client.name]) for client, rate in rates)

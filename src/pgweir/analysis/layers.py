@@ -18,7 +18,7 @@ from pgweir.analysis.words import WHEN, cited, duration, listed, number, percent
 from pgweir.stack import UNLIMITED, Basis
 
 _USUAL_UTILISATION: Final = 0.8
-_DEPENDS: Final = "That depends on whether there is a pooler on the way."
+_DEPENDS: Final = "That depends on whether it is pooled by transaction, which is not known."
 _RELEASED: Final = {
     "session": "when its client disconnects",
     "transaction": "at the end of each transaction",
@@ -53,6 +53,8 @@ def _modes(survey: Survey, route: Route, account: Account) -> str:
     if not pool:
         return account.unknown(f"What {route.names[0]} connects to is not known.")
     pooler, mode = pool.pooler, pool.rules.pool_mode
+    if not mode.known:
+        return account.unknown(f"The mode of {pooler.name} is not known.")
     account.line("mode", cited(f"pool_mode = {mode.value}", mode))
     if others := [f"{own} for {whom}" for whom, own in mode_overrides(pooler).items() if own != mode.value]:
         account.line("except", listed(others))
@@ -62,8 +64,6 @@ def _modes(survey: Survey, route: Route, account: Account) -> str:
         account.line("reset", f"none in {mode.value} mode, so session state passes to the next client")
     if client and client.service.work.query_time.known and not (pool.session and client.keeps_connections):
         account.figure("server_time", "Server held per request", server_time(client, pool) * 1000, "ms")
-    if not mode.known:
-        return account.unknown(f"The mode of {pooler.name} is not known.")
     return f"In {mode.value} mode, {pooler.name} releases a server {_RELEASED[mode.value]}."
 
 

@@ -174,7 +174,7 @@ def _limits(survey: Survey) -> Iterator[tuple[float, Binding, Sequence[Route]]]:
         servers = limit.value.value * max(1, limit.fleet.serving("rollout"))
         arriving = sum(pool.arriving.rollout for pool in limit.pools)
         reachable = sum(pool.ceiling("rollout") for pool in limit.pools) >= servers
-        if not reachable or (arriving <= servers and all(pool.clients_known for pool in limit.pools)):
+        if not (reachable and limit.known) or (arriving <= servers and all(pool.clients_known for pool in limit.pools)):
             continue
         if station := survey.pooler_stations.get(limit):
             pressure, message = station.utilisation, carrying(station)

@@ -61,19 +61,27 @@ class Pool(Struct, frozen=True, eq=False, dict=True):
         return "default_pool_size" if inherited else "pool_size"
 
     @cached_property
-    def limit(self) -> Limit:
-        """The most servers that this pool holds in one instance: its size and reserve, unless a cap is lower."""
-        rules, reserve = self.rules, self.rules.reserve_pool_size
-        size = Limit(self.size_setting, rules.pool_size, (self,), reserve if reserve.value else None)
+    def cap(self) -> Limit:
+        """The lowest of the limits that hold whatever its size."""
         caps = {
-            "max_db_connections": rules.max_db_connections,
-            "max_user_connections": rules.max_user_connections,
+            "max_db_connections": self.rules.max_db_connections,
+            "max_user_connections": self.rules.max_user_connections,
             # A pool opens a server only for a client that waits, so it never has more than it admits clients.
             "max_client_conn": self.pooler.max_client_conn,
-            "max_db_client_connections": rules.max_db_client_connections,
+            "max_db_client_connections": self.rules.max_db_client_connections,
         }
         name = min(caps, key=lambda name: caps[name].value if caps[name].known else UNLIMITED)
-        return Limit(name, caps[name], (self,)) if caps[name].value < size.most else size
+        return Limit(name, caps[name], (self,))
+
+    @cached_property
+    def size(self) -> Limit:
+        reserve = self.rules.reserve_pool_size
+        return Limit(self.size_setting, self.rules.pool_size, (self,), reserve if reserve.value else None)
+
+    @cached_property
+    def limit(self) -> Limit:
+        """The most servers that this pool holds in one instance: its size and reserve, unless a cap is lower."""
+        return self.cap if self.cap.most < self.size.most else self.size
 
     @cached_property
     def clients_known(self) -> bool:
@@ -84,22 +92,26 @@ class Pool(Struct, frozen=True, eq=False, dict=True):
         """Client connections; a lower bound unless `clients_known`."""
         return _opened(self.clients)
 
-    def allows(self, phase: Phase) -> int:
-        return self.count * self.fleet.copies.count[phase] * self.limit.most
+    def allows(self, phase: Phase, size: int = 0) -> int:
+        """Here and below, `size` stands in for the pool's own."""
+        most = min(size + self.rules.reserve_pool_size.value, self.cap.most) if size else self.limit.most
+        return self.count * self.fleet.copies.count[phase] * most
 
-    def floor(self, phase: Phase) -> int:
+    def floor(self, phase: Phase, size: int = 0) -> int:
         """What `min_pool_size` holds. It needs a client in the pool, or a forced user."""
+        size, least = size or self.rules.pool_size.value, self.rules.min_pool_size.value
+        if not least or size >= UNLIMITED:
+            return 0
         instances = self.fleet.copies.count[phase]
         if self.clients_known and not self.rules.entry.user:
             instances = min(instances, self.arriving[phase])
-        size = self.rules.pool_size.value
-        return self.count * instances * min(self.rules.min_pool_size.value, size, self.limit.most) * (size < UNLIMITED)
+        return self.count * instances * min(least, size, self.cap.most)
 
-    def ceiling(self, phase: Phase) -> int:
+    def ceiling(self, phase: Phase, size: int = 0) -> int:
         """The smaller of what its limits allow and what its clients, where they are known, can keep busy."""
         if not self.clients_known:
-            return self.allows(phase)
-        return max(self.floor(phase), min(self.allows(phase), self.arriving[phase]))
+            return self.allows(phase, size)
+        return max(self.floor(phase, size), min(self.allows(phase, size), self.arriving[phase]))
 
     @property
     def can_queue(self) -> bool:
@@ -163,7 +175,7 @@ class ClientCap(Struct, frozen=True, dict=True):
         return _opened(self.clients)
 
     def admits(self, phase: Phase) -> int:
-        return self.value.value * self.fleet.serving(phase)
+        return self.value.value * self.fleet.serving(phase) if self.value.known else UNLIMITED
 
 
 def _opened(clients: Sequence[Client]) -> ByPhase[int]:

@@ -4,17 +4,14 @@ from bisect import bisect_left
 from collections.abc import Callable
 from typing import Final
 
-from msgspec import structs
-
-from pgweir.analysis.budget import terms_of
-from pgweir.analysis.claims import total
+from pgweir.analysis.claims import by_fleet, pooled_claim, total
 from pgweir.analysis.clients import Client
 from pgweir.analysis.demand import WAITING_GOAL, Station, application_station, pooler_station
-from pgweir.analysis.pools import Limit, Pool
+from pgweir.analysis.pools import Fleet, Limit
 from pgweir.analysis.records import Point, Sweep
-from pgweir.analysis.survey import Route, Survey
+from pgweir.analysis.survey import NO_SERVER, Route, Survey
 from pgweir.analysis.words import number
-from pgweir.stack import NEVER, UNLIMITED, Value
+from pgweir.stack import NEVER, UNLIMITED
 
 _POINTS: Final = 40
 _LARGEST: Final = 1 << 20
@@ -56,23 +53,19 @@ class Dial:
     def claim(self) -> Callable[[int], int]:
         """The claim on the server during a rollout, as a function of the size."""
         survey, server = self.survey, self.route.server
-        pools = survey.pools_on[server.name if server else None]
-        direct = survey.clients_of(server) if server else survey.unplaced
-        if pool := self.route.pool:
-            own = [other for other in pools if other.pooler is pool.pooler]
-            rest = total(
-                terms_of(direct, [other for other in pools if other.pooler is not pool.pooler], "rollout", server)
-            )
-            rest -= server.other_connections.value if server else 0  # The terms below count them again.
-            return lambda size: rest + total(terms_of((), [self._resized(one, size) for one in own], "rollout", server))
-        client = self.route.client
-        rest = total(terms_of([other for other in direct if other is not client], pools, "rollout", server))
-        return lambda size: rest + (_with_pool_of(client, size).opens.rollout if client else 0)
+        budget = survey.budgets[server.name] if server else survey.unplaced_budget
+        terms = budget.terms.rollout if budget else []
+        rest = total(term for term in terms if term.subject != self.subject)
+        if client := None if self.route.pool else self.route.client:
+            return lambda size: rest + _with_pool_of(client, size).opens.rollout
+        fleets = by_fleet(pool for pool in survey.pools_in[self.subject] if pool.server is server)
+        moving = {pool for pools in fleets.values() for pool in pools if pool.rules.pool_size == self.size}
 
-    def _resized(self, pool: Pool, size: int) -> Pool:
-        if pool.rules.pool_size != self.size:
-            return pool
-        return structs.replace(pool, rules=structs.replace(pool.rules, pool_size=Value(size)))
+        def claim(fleet: Fleet, size: int) -> int:
+            ceilings = {pool: pool.ceiling("rollout", size if pool in moving else 0) for pool in fleets[fleet]}
+            return pooled_claim(fleet, ceilings, "rollout", server or NO_SERVER)
+
+        return lambda size: rest + sum(claim(fleet, size) for fleet in fleets)
 
 
 def _with_pool_of(client: Client, size: int) -> Client:

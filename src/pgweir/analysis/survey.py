@@ -14,7 +14,7 @@ from pgweir.analysis.pools import ClientCap, Fleet, Limit, Pool, client_caps, fl
 from pgweir.analysis.records import Budget
 from pgweir.stack import Origin, Pooler, Server, Stack, unknown
 
-_NO_SERVER: Final = Server.of("unknown server", max_connections=unknown(Server().max_connections.value, ""))
+NO_SERVER: Final = Server.of("unknown server", max_connections=unknown(Server().max_connections.value, ""))
 
 
 class Route(Struct, frozen=True):
@@ -26,8 +26,8 @@ class Route(Struct, frozen=True):
 
     @property
     def lost(self) -> bool:
-        """Whether it is not even known if there is a pooler on the way."""
-        return not (self.pool or self.server)
+        """Whether it is not known if clients share servers on the way."""
+        return not (self.pool.rules.pool_mode.known if self.pool else self.server)
 
     @property
     def names(self) -> list[str]:
@@ -91,7 +91,7 @@ class Survey:
     def unplaced_budget(self) -> Budget | None:
         if not (self.unplaced or self.pools_on[None]):
             return None
-        return budget_of(self.stack, _NO_SERVER, self.unplaced, self.pools_on[None], True)
+        return budget_of(self.stack, NO_SERVER, self.unplaced, self.pools_on[None], True)
 
     @cached_property
     def worth(self) -> Counter[tuple[str, Origin]]:

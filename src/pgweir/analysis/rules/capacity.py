@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pgweir.analysis.demand import WAITING_GOAL, Station, application_station, longest_wait, mostly_idle
 from pgweir.analysis.rules.registry import flag, rule
 from pgweir.analysis.survey import Survey
-from pgweir.analysis.words import duration, number, percent, plural
+from pgweir.analysis.words import at_least, duration, number, percent, plural
 from pgweir.stack import NEVER, Finding, Severity
 
 
@@ -28,11 +28,11 @@ def pool_below_demand(survey: Survey) -> Iterator[Finding]:
         if station.queue.stable or (station.closed and math.isclose(station.utilisation, 1)):
             continue
         relief = _relief(station)
-        total = station.size.value * station.copies
+        has = at_least(station.size.known) + number(station.size.value * station.copies)
         outcome = "callers slow down" if station.closed else "the queue grows until callers time out"
         yield flag(
             station.node,
-            f"the load needs {plural(station.demand, 'connection')} from {station.label}, which has {number(total)}:"
+            f"the load needs {plural(station.demand, 'connection')} from {station.label}, which has {has}:"
             f" {relief or outcome}",
             station.origin,
             workings=(("demand", station.workings), ("limit", station.size_workings)),

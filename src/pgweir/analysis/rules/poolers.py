@@ -174,7 +174,7 @@ def cap_never_binds(survey: Survey) -> Iterator[Finding]:
             f" user) pair, so it matters only beyond {others}",
             cap.origin,
             workings=(("per pair", pool.limit.workings),),
-            help=f"to allow more connections, raise {pool.size_setting}",
+            help=f"to allow more connections, raise {pool.limit.setting}",
             minor=not raised_alone,
         )
 
@@ -195,7 +195,9 @@ def sidecar_pools_nothing(survey: Survey) -> Iterator[Finding]:
     Ignore it if the sidecar is there for TLS, authentication or failover.
     """
     for fleet, pools in survey.fleets.items():
-        if not (fleet.pooler.sidecar.value and pools and all(pool.clients_known for pool in pools)):
+        if not (
+            fleet.pooler.sidecar.value and pools and all(pool.clients_known and pool.limit.known for pool in pools)
+        ):
             continue
         pods, clients = fleet.copies.count.rollout, sum(pool.arriving.rollout for pool in pools)
         # A service that connects for each request still saves its logins.

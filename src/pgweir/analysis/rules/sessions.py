@@ -45,7 +45,7 @@ def session_pool_starved(survey: Survey) -> Iterator[Finding]:
     Ignore it if the application pools never grow that far.
     """
     for limit in survey.limits:
-        pools = [pool for pool in limit.pools if pool.session]
+        pools = [pool for pool in limit.pools if pool.session and pool.rules.pool_mode.known and limit.known]
         clients = [client for pool in pools for client in pool.clients if client.keeps_connections]
         for phase in PHASES:
             wanted, instances = sum(client.opens[phase] for client in clients), limit.fleet.serving(phase)

@@ -12,7 +12,7 @@ from pgweir.analysis.records import PHASES, Budget, ByPhase, Gap, Phase, Term, W
 from pgweir.analysis.rules.registry import flag, rule
 from pgweir.analysis.survey import Survey
 from pgweir.analysis.words import WHEN, at_least, cited, listed, number, plural
-from pgweir.stack import Finding, Server, Severity, Value, errors
+from pgweir.stack import UNLIMITED, Finding, Server, Severity, Value, errors
 
 _CEILINGS: Final = {"django": 'set OPTIONS["pool"]', "none": "give it a pool"}
 """How to get a ceiling, for the kinds that have no setting for one."""
@@ -230,12 +230,13 @@ def claim_incomplete(survey: Survey) -> Iterator[Finding]:
             )
 
 
-@rule("target-unknown", Severity.NOTE, "stack")
+@rule("target-unknown", Severity.WARNING, "stack")
 def target_unknown(survey: Survey) -> Iterator[Finding]:
     """The files do not say which server a service or pooler connects to.
 
     The address is often in a secret. What can be opened is still counted, but against no server, and every server's
-    claim is then a lower bound.
+    claim is then a lower bound. It is a note, unless the files have only one pooler or server to connect to, and it
+    would not fit there.
 
     Fix: name the server in `pgweir.toml`, with `via` for a service or `server` for a pooler.
 
@@ -245,8 +246,10 @@ def target_unknown(survey: Survey) -> Iterator[Finding]:
     for phase in PHASES:
         for term in survey.unplaced_budget.terms[phase] if survey.unplaced_budget else ():
             by_subject.setdefault(term.subject, ByPhase([], [], []))[phase].append(term)
+    largest = max(survey.unplaced, key=lambda client: client.opens.rollout, default=None)
     for subject, own in by_subject.items():
-        client = None if subject in survey.pools_in else survey.clients[subject]
+        client = None if survey.pools_in.get(subject) else survey.clients[subject]
+        risk = _if_the_only_target(survey) if client and client is largest else ""
         if client and not client.each.known:
             extent = "nor is its pool size"
         else:
@@ -255,9 +258,24 @@ def target_unknown(survey: Survey) -> Iterator[Finding]:
             extent = f"and it can open {at_least(all(term.known for term in own.rollout))}{figures}"
         yield flag(
             subject,
-            f"what {subject} connects to is not known, {extent}",
+            f"what {subject} connects to is not known, {extent}{risk}",
             own.rollout[0].origin,
             workings=claim_workings(own.rollout),
             help=f'in pgweir.toml, give {subject} {"via" if client else "server"} = "NAME", and describe that server'
             " under [[postgres]] if the files do not",
+            minor=not risk,
         )
+
+
+def _if_the_only_target(survey: Survey) -> str:
+    """What follows if every unplaced service connects to the only candidate, where that would not fit."""
+    if len(survey.fleets) == 1:
+        ((cap, *_),) = survey.client_caps.values()
+        name, limit, claim = cap.fleet.pooler.name, cap.admits("rollout"), cap.arriving.rollout
+    elif len(survey.budgets) == 1 and not survey.fleets:
+        (budget,) = survey.budgets.values()
+        name, limit, claim = budget.name, budget.known_usable or UNLIMITED, budget.claim.rollout
+    else:
+        return ""
+    claim += sum(client.opens.rollout for client in survey.unplaced)
+    return f"; if that is {name}, {number(claim)} can reach it, and it admits {number(limit)}" if claim > limit else ""
