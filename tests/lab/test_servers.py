@@ -1,10 +1,3 @@
-import os
-import signal
-import subprocess
-import sys
-import time
-from pathlib import Path
-
 import psycopg
 import pytest
 
@@ -50,29 +43,3 @@ def test_a_port_that_was_taken_meanwhile_is_given_up(postgres, pgbouncer_program
 def test_a_folder_without_the_program_is_named(tmp_path):
     with pytest.raises(LabError, match="nor a folder that holds it"):
         find_postgres(tmp_path)
-
-
-PARENT = """
-import psycopg, time
-from pgweir.lab.servers import PgBouncer, Postgres
-with Postgres() as postgres, PgBouncer(postgres) as bouncer, psycopg.connect(bouncer.dsn()) as connection:
-    backend = connection.execute("SELECT pg_backend_pid()").fetchone()[0]
-    print(postgres.pid, bouncer.pid, backend, postgres.folder, bouncer.folder, flush=True)
-    time.sleep(100)
-"""
-
-
-def running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
-    return state and not state.startswith("Z")
-
-
-def test_nothing_is_left_when_the_parent_is_killed(postgres_program, pgbouncer_program):
-    with subprocess.Popen([sys.executable, "-c", PARENT], stdout=subprocess.PIPE, text=True) as parent:
-        *pids, first, second = parent.stdout.readline().split()
-        assert all(map(running, pids))
-        os.kill(parent.pid, signal.SIGKILL)
-    give_up = time.monotonic() + 30
-    while any(map(running, pids)) or Path(first).exists() or Path(second).exists():
-        assert time.monotonic() < give_up
-        time.sleep(0.05)

@@ -7,16 +7,26 @@ from typing import Final
 
 import click
 
-from pgweir.cli.options import duration, format_option, save, seed_option, show, show_json
+from pgweir.cli.options import (
+    duration,
+    format_option,
+    save,
+    scale_option,
+    scenario_argument,
+    seed_option,
+    show,
+    show_json,
+)
 from pgweir.readers.load import read_stack
 
-_EXIT_STATUS: Final = {"agree": 0, "disagree": 1, "inconclusive": 2}
+_EXIT_STATUS: Final = {"agree": 0, "unvalidated": 0, "disagree": 1, "inconclusive": 2}
 _PLACE: Final = click.Path(exists=True, path_type=Path)
 
 
 @click.command(epilog="Example: pgweir lab fare-service.toml --duration 30s --html report.html")
-@click.argument("scenario", nargs=-1, required=True, type=click.Path(path_type=Path))
+@scenario_argument
 @click.option("--duration", "seconds", type=duration, metavar="TIME", help="Fit the load's stages into this time.")
+@scale_option
 @seed_option
 @format_option()
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write a report with charts.")
@@ -25,6 +35,7 @@ _PLACE: Final = click.Path(exists=True, path_type=Path)
 def lab(
     scenario: tuple[Path, ...],
     seconds: float | None,
+    scale: float,
     seed: int,
     output: str,
     html: Path | None,
@@ -39,7 +50,7 @@ def lab(
     from pgweir.lab.trial import run_lab
     from pgweir.report import lab as report
 
-    stack = read_stack(*scenario)
+    stack = read_stack(*scenario).scaled(scale)
     with _status_line() as say:
         trial = run_lab(
             stack,

@@ -17,22 +17,6 @@ MAX_CLIENTS: Final = 20_000
 _SPARE_FILES: Final = 200
 
 
-def shortened(stack: Stack, seconds: float) -> Stack:
-    """The same stages in less time, or more. Timeouts, think times and query times stay as they are."""
-    factor = seconds / max(step.end for service in stack.services for step in service.load.steps)
-
-    def scaled[C: Component](part: C) -> C:
-        times = {name: part.given[name].value * factor for name in ("duration", "rollout_at") if name in part.given}
-        rates = {name: part.given[name].value / factor for name in ("spawn_rate",) if name in part.given}
-        return part.with_(**times, **rates)
-
-    def service_scaled(service: Service) -> Service:
-        load = service.load if service.load.stages else service.load.with_(duration=service.load.duration)
-        return service.with_(load=scaled(load).with_(stages=[scaled(stage) for stage in load.stages]))
-
-    return stack.replacing(*map(service_scaled, stack.services))
-
-
 def require_modest(stack: Stack) -> None:
     """Refuse what one machine cannot run, before anything is started."""
     daemons, clients = len(stack.servers) + sum(pooler.replicas.value for pooler in stack.poolers), 0
@@ -80,7 +64,7 @@ def as_found(stack: Stack, postgres: Program, pgbouncer: Program | None) -> tupl
             parts.append(_within_version(pooler, pooler.with_(version=release, connect_time=None), notes))
         else:
             parts.append(pooler.with_(kind="pgweir", connect_time=None))
-            notes.append(f"{pooler.name} is `pgweir proxy`, which shares the simulator's core: no test of the model")
+            notes.append(f"{pooler.name} is `pgweir proxy`, which shares the simulator's core")
     for service in stack.services:
         work, pool = service.work, service.pool
         if work.parse_time.value:

@@ -53,7 +53,7 @@ class Dialer:
         return len(self._sessions)
 
     async def psycopg(self) -> Psycopg:
-        dsn = (await self._daemon()).dsn(*self._login, sslmode="disable", gssencmode="disable")
+        dsn = (await self.daemon()).dsn(*self._login, sslmode="disable", gssencmode="disable")
         connection: Psycopg = await self._count(Psycopg.connect(dsn, autocommit=True))
         if self._driver.untracked and self._pool.kind.value in ("psycopg", "sqlalchemy"):
             connection.prepared_max = self._kept
@@ -64,7 +64,7 @@ class Dialer:
         return connection
 
     async def asyncpg(self, *_: object, **options: Any) -> Any:
-        daemon, (user, database) = await self._daemon(), self._login
+        daemon, (user, database) = await self.daemon(), self._login
         options |= {"host": daemon.host, "port": daemon.port, "ssl": False, "statement_cache_size": self._kept}
         connecting = asyncpg.connect(user=user, database=database, password=password_of(user), **options)
         connection = await self._count(connecting)
@@ -77,7 +77,7 @@ class Dialer:
         for session in self._sessions:
             session.sever()
 
-    async def _daemon(self) -> Daemon:
+    async def daemon(self) -> Daemon:
         if self._gone:
             raise Failure("replica_stopped", "the replica is killed at the end of its grace period")
         return await self._choose()

@@ -11,7 +11,7 @@ _FILE: Final = '''\
     locust --locustfile THIS_FILE --host http://localhost:8000 --headless
 """
 
-{imports}from locust import HttpUser, LoadTestShape, task
+{imports}from locust import FastHttpUser, LoadTestShape, task
 
 SERVICE = {service!r}
 
@@ -20,12 +20,12 @@ STAGES = [
 {stages}]
 
 
-class Caller(HttpUser):
-{pacing}
+class Caller(FastHttpUser):
+{timeout}{pacing}
 
     @task
     def request(self):
-        self.client.get({path!r}{timeout})
+        self.client.get({path!r})
 
 
 class Stages(LoadTestShape):
@@ -39,6 +39,9 @@ class Stages(LoadTestShape):
 '''
 
 _THINKING: Final = """\
+    def on_start(self):
+        self.wait()  # As in the scenario, a user thinks before the first request too.
+
     def wait_time(self):
         return {draw}"""
 
@@ -83,7 +86,7 @@ def locustfile(stack: Stack, service_name: str = "", path: str = "/") -> str:
         stages="".join(stages),
         pacing=pacing,
         path=path,
-        timeout="" if deadline == NEVER else f", timeout={deadline:g}",
+        timeout="" if deadline == NEVER else f"    network_timeout = {deadline:g}\n\n",
     )
 
 

@@ -81,9 +81,9 @@ class Traffic:
         if self.work.deadline.value == NEVER:
             return await attempt.run()
         task = self.bench.spawn(attempt.run())
-        await asyncio.wait([task], timeout=self.work.deadline.value)
-        if task.done():
-            return task.result()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.work.deadline.value):
+                return await asyncio.shield(task)
         attempt.give_up(task.cancel)
         return Failure("deadline", "the caller's own deadline passes")
 

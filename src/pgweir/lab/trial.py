@@ -7,7 +7,7 @@ from typing import Final, Literal
 import uvloop
 from msgspec import Struct
 
-from pgweir.lab.adapt import as_found, libraries, require_modest, shortened
+from pgweir.lab.adapt import as_found, libraries, require_modest
 from pgweir.lab.compare import MEASURES, TIMER_GRAIN_MS, Comparison, compare
 from pgweir.lab.programs import MissingProgram, Program, find_pgbouncer, find_postgres
 from pgweir.lab.rig import Rig
@@ -38,9 +38,14 @@ class Trial(Struct, frozen=True, kw_only=True):
     """Ways in which this machine, and not the stack, shaped what was measured."""
 
     @property
-    def verdict(self) -> Literal["agree", "disagree", "inconclusive"]:
+    def validates(self) -> bool:
+        """`pgweir proxy` decides with the simulator's own core, so their agreement proves nothing."""
+        return all(pooler.kind.value == "pgbouncer" for pooler in self.stack.poolers)
+
+    @property
+    def verdict(self) -> Literal["agree", "unvalidated", "disagree", "inconclusive"]:
         if all(comparison.agrees for comparison in (self.whole, *self.stages)):
-            return "agree"
+            return "agree" if self.validates else "unvalidated"
         return "inconclusive" if self.disturbances else "disagree"
 
 
@@ -57,7 +62,8 @@ def run_lab(
     for service in stack.services:
         if service.load.steps or stack.target_of(service):
             route_of(stack, service)
-    stack = shortened(stack, duration) if duration else stack
+    if duration:
+        stack = stack.scaled(time=duration / max(step.end for each in stack.services for step in each.load.steps))
     require_modest(stack)
     postgres = find_postgres(postgres_bin)
     pgbouncer, missing = _pgbouncer_for(stack, pgbouncer_bin)

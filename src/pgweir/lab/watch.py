@@ -14,7 +14,9 @@ from pgweir.lab.servers import ADMIN, PgBouncer, Postgres
 from pgweir.sim.engine.meter import Meter
 
 _POLL_S: Final = 0.1
-_BUSY: Final = "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend' AND state = 'active'"
+_BUSY: Final = (  # The function behind pg_stat_activity, whose joins take ten times as long to plan.
+    "SELECT count(*) FROM pg_stat_get_activity(NULL) WHERE backend_type = 'client backend' AND state = 'active'"
+)
 _LOGIN: Final = "00000 LOG:  connection authorized"
 _EXIT: Final = "00000 LOG:  disconnection"
 _REFUSAL: Final = "53300 FATAL"

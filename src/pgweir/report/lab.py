@@ -13,6 +13,7 @@ from pgweir.report.text import blocks, duration, heading, labelled, number, perc
 _MARKS: Final = {"yes": "", "sensitive": click.style("sensitive", fg="yellow"), "no": click.style("differs", fg="red")}
 _VERDICTS: Final = {
     "agree": ("green", "real servers did what the model predicted"),
+    "unvalidated": ("yellow", "the figures agree, but the pooler was `pgweir proxy`, so that is no test of the model"),
     "disagree": ("red", "real servers did not do what the model predicted"),
     "inconclusive": (
         "yellow",
@@ -28,6 +29,7 @@ def document(trial: Trial) -> dict[str, object]:
         "seed": trial.predicted.seed,
         "duration_s": trial.predicted.duration_s,
         "verdict": trial.verdict,
+        "validates": trial.validates,
         "predicted": trial.whole.predicted,
         "measured": trial.whole.measured,
         "figures": trial.whole.figures,

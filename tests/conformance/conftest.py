@@ -1,0 +1,33 @@
+import re
+
+import pytest
+
+from pgweir.lab.trial import run_lab
+from tests.tables import stack
+
+
+@pytest.fixture
+def provoke(postgres_program, pgbouncer_program):
+    """Runs a stack on both sides, and requires of both the given causes of failure, with the same words for each.
+
+    Counts are held loosely, since these runs are short; `make accuracy` holds them tightly.
+    """
+
+    def run(*services, causes=(), peak=None, **layers):
+        trial = run_lab(stack(*services, **layers))
+        predicted, measured = trial.predicted, trial.measured
+        assert set(measured.summary.failures) == set(causes), measured.errors
+        assert set(predicted.summary.failures) == set(causes), predicted.errors
+        for cause in set(causes) - {"deadline", "stuck", "wrong_statement"}:  # No program has words for these.
+            assert words(measured.errors[cause]).startswith(words(predicted.errors[cause]))
+        if peak is not None:
+            assert (predicted.summary.peak_server_connections, measured.summary.peak_server_connections) == (peak, peak)
+        assert measured.summary.served == pytest.approx(predicted.summary.served, rel=0.35, abs=5)
+        return trial
+
+    return run
+
+
+def words(error):
+    """Without the severity, which drivers drop, and the numbers in statements' names and measured waits."""
+    return re.sub(r'(?<=after )\d+(?=ms)|(?<=statement ")[^"]+', "", re.sub("^(FATAL|ERROR): ", "", error))
