@@ -268,6 +268,6 @@ def test_it_fits_a_phone_follows_the_dark_theme_and_asks_no_other_host(page, url
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     dark = re.compile(r"rgb\(\d\d, \d\d, \d\d\)")
     expect(page.locator("body")).to_have_css("background-color", dark)
-    page.get_by_role("button", name="light and dark").click()
+    page.get_by_role("button", name="Light or dark").click()
     expect(page.locator("body")).not_to_have_css("background-color", dark)
     assert all(address.startswith(url) for address in asked)

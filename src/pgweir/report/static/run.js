@@ -53,15 +53,14 @@ function Figures({ result, other, otherName }) {
 
 function TimeSpent({ summary: { time, mean_ms } }) {
   const parts = TIME_PARTS.filter(({ key }) => time[key] >= mean_ms / 1000);
+  const bar = ({ key, color }) => html`<span style="flex: ${time[key] / mean_ms}; background: var(--${color})"></span>`;
+  const entry = ({ key, label, color }) =>
+    html`<li><${Swatch} color=${color} />${label} <b>${milliseconds(time[key])}</b></li>`;
   return html`
     <div class="card">
       <h3>Where the time goes <span class="unit">mean of a request that succeeds: ${milliseconds(mean_ms)}</span></h3>
-      <div class="stacked" aria-hidden="true">
-        ${parts.map(({ key, color }) => html`<span style="flex: ${time[key] / mean_ms}; background: var(--${color})"></span>`)}
-      </div>
-      <ul class="legend">
-        ${parts.map(({ key, label, color }) => html`<li><${Swatch} color=${color} />${label} <b>${milliseconds(time[key])}</b></li>`)}
-      </ul>
+      <div class="stacked" aria-hidden="true">${parts.map(bar)}</div>
+      <ul class="legend">${parts.map(entry)}</ul>
     </div>
   `;
 }
@@ -96,14 +95,12 @@ function Details({ result: { layers, events, assumptions } }) {
     ...columns.map((column) => number(Math.round(layer[column] * 100) / 100)),
   ]);
   const happened = Object.entries(events).filter(([, count]) => count);
+  const unseen = happened.map(([name, count]) => `${name.replaceAll("_", " ")} ${number(count)}`);
   return html`
     <details class="card">
       <summary>Each layer's connections, and what the run assumes</summary>
       <${Table} label="Layers" head=${head} rows=${rows} />
-      ${
-        happened.length > 0 &&
-        html`<p>Unseen by callers: ${happened.map(([name, count]) => `${name.replaceAll("_", " ")} ${number(count)}`).join(", ")}.</p>`
-      }
+      ${unseen.length > 0 && html`<p>Unseen by callers: ${unseen.join(", ")}.</p>`}
       <ul class="muted">
         ${assumptions.map((assumption) => html`<li>${assumption}</li>`)}
       </ul>
@@ -115,7 +112,7 @@ export function Run({ result, name, other, otherName }) {
   const { summary, stages } = result;
   const worstFirst = ([, a], [, b]) => failureShare(b) - failureShare(a) || b.p99_ms - a.p99_ms;
   const services = Object.entries(result.services).toSorted(worstFirst);
-  const own = FIGURES.filter(({ perService }) => perService);
+  const byService = { named: services, figures: FIGURES.filter(({ perService }) => perService) };
   const periods = stages.map((stage) => [`${number(stage.start_s)} to ${seconds(stage.end_s)}`, stage.summary]);
   return html`
     <div class="run">
@@ -133,7 +130,7 @@ export function Run({ result, name, other, otherName }) {
       ${summary.time && summary.mean_ms > 0 && html`<${TimeSpent} summary=${summary} />`}
       ${summary.failed > 0 && html`<${Failures} result=${result} />`}
       ${periods.length > 1 && html`<${Summaries} title="Stage by stage" first="Stage" named=${periods} />`}
-      ${services.length > 1 && html`<${Summaries} title="Service by service, worst first" first="Service" named=${services} figures=${own} />`}
+      ${services.length > 1 && html`<${Summaries} title="Services, worst first" first="Service" ...${byService} />`}
       <${Details} result=${result} />
     </div>
   `;

@@ -9,15 +9,19 @@ function diffLine(line) {
   return html`<span class=${kind}>${line}</span>`;
 }
 
-/** With a `file` name, the text is a diff. */
-export function Code({ title, note, text, file }) {
+function Copy({ text }) {
   const [copied, setCopied] = useState(false);
   const copy = () => navigator.clipboard.writeText(text).then(() => setCopied(true));
+  return html`<${Action} icon=${copied ? "ok" : "copy"} label=${copied ? "Copied" : "Copy"} onClick=${copy} />`;
+}
+
+/** With a `file` name, the text is a diff. */
+export function Code({ title, note, text, file }) {
   return html`
     <figure class="card code">
       <figcaption>
         <h3>${title} <span class="unit">${note}</span></h3>
-        ${isSecureContext && html`<${Action} icon=${copied ? "ok" : "copy"} label=${copied ? "Copied" : "Copy"} onClick=${copy} />`}
+        ${isSecureContext && html`<${Copy} text=${text} />`}
         ${file && html`<${Action} icon="download" label="Download the diff" onClick=${() => saveFile(file, text)} />`}
       </figcaption>
       <pre tabindex="0">${file ? text.trimEnd().split(/\r?\n/).map(diffLine) : text}</pre>

@@ -65,7 +65,9 @@ export function Control({ control, moves, problem, onMove, scope = "" }) {
     <div class="segments" role="radiogroup" aria-label=${label} ...${shared}>
       ${options.map(
         ([value, title]) => html`
-          <label><input type="radio" name=${key} checked=${value === text} onChange=${() => move(value)} />${title}</label>
+          <label>
+            <input type="radio" name=${key} checked=${value === text} onChange=${() => move(value)} />${title}
+          </label>
         `,
       )}
     </div>

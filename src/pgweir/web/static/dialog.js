@@ -13,7 +13,9 @@ export function Dialog({ title, lead, onClose, children }) {
           <h2 id="dialog-title">${title}</h2>
           <p class="muted">${lead}</p>
         </div>
-        <button class="plain" aria-label="Close" onClick=${() => dialog.current.close()}><${Icon} name="error" /></button>
+        <button class="plain" aria-label="Close" onClick=${() => dialog.current.close()}>
+          <${Icon} name="error" />
+        </button>
       </header>
       ${children}
     </dialog>

@@ -31,11 +31,12 @@ export function Exercise({ start, moves, view, result, planned, solved, onSolved
   }, [done]);
   const [hinted, setHinted] = useState(false);
   const hint = view && (faultsOf(view)[0]?.help ?? result?.bottleneck);
+  const success = planned ? "Solved by the plan" : "Solved";
   const at = EXAMPLES.indexOf(start);
   const next = [...EXAMPLES.slice(at + 1), ...EXAMPLES.slice(0, at)].find(({ name }) => !solved.includes(name));
   return html`
     <div class="exercise" role="group" aria-label="Exercise">
-      <b class=${done ? "done" : ""} role="status">${done ? `Solved${planned ? " by the plan" : ""}` : "To solve it"}</b>
+      <b class=${done ? "done" : ""} role="status">${done ? success : "To solve it"}</b>
       <ul>
         ${all.map(({ met, text }) => html`<li><${Tick} met=${met} />${text}</li>`)}
       </ul>

@@ -1,7 +1,7 @@
 // What the rules found. Notes, and faults beyond the first few, are one click away.
 
 import { plural } from "pgweir/format.js";
-import { Badge, html, withCode } from "pgweir/ui.js";
+import { Badge, html, Section, withCode } from "pgweir/ui.js";
 
 const MOST_OPEN = 6;
 
@@ -23,12 +23,11 @@ const list = (findings) =>
   findings.length > 0 &&
   html`<ul class="card rows">${findings.map((finding) => html`<${Finding} finding=${finding} />`)}</ul>`;
 
-export function Findings({ findings }) {
+export function Findings({ id, title, findings }) {
+  if (!findings.length) return null;
   const open = findings.length > MOST_OPEN ? faultsOf({ findings }).slice(0, MOST_OPEN) : findings;
   const rest = findings.slice(open.length);
   const noun = faultsOf({ findings: rest }).length ? "more finding" : "note";
-  return html`
-    ${list(open)}
-    ${rest.length > 0 && html`<details class="more"><summary>${plural(rest.length, noun)}</summary>${list(rest)}</details>`}
-  `;
+  const more = html`<details class="more"><summary>${plural(rest.length, noun)}</summary>${list(rest)}</details>`;
+  return html`<${Section} id=${id} title=${title}>${list(open)}${rest.length > 0 && more}<//>`;
 }

@@ -4,11 +4,20 @@ import { Badge, html } from "pgweir/ui.js";
 import { Dialog } from "./dialog.js";
 import { EXAMPLES, link, OWN } from "./state.js";
 
-export function Gallery({ layers, solved, start: current, onForget, onClose }) {
+const LEAD = "Each is an exercise: open it, and fix it with the settings. This browser remembers what you solve.";
+
+const Shelf = ({ title, entries, children }) => html`
+  <section class="shelf" aria-label=${title}>
+    <header><h3>${title}</h3>${children}</header>
+    <ul>${entries}</ul>
+  </section>
+`;
+
+export function Gallery({ layers, solved, start: shown, onForget, onClose }) {
   const isSolved = ({ name }) => solved.includes(name);
   const entry = (start) => html`
     <li>
-      <a class="card" href=${link({ start: start.name })} aria-current=${start === current ? "page" : undefined} onClick=${onClose}>
+      <a class="card" href=${link({ start: start.name })} aria-current=${start === shown} onClick=${onClose}>
         <b>${isSolved(start) && html`<${Badge} status="ok" label="Solved" />`}${start.title}</b>
         <span class="muted">${start.description}</span>
       </a>
@@ -18,20 +27,17 @@ export function Gallery({ layers, solved, start: current, onForget, onClose }) {
     const examples = EXAMPLES.filter(({ layer }) => layer === id);
     const done = examples.filter(isSolved).length;
     return html`
-      <section class="shelf" aria-label=${title}>
-        <header>
-          <h3>${title}</h3>
-          <progress value=${done} max=${examples.length} aria-hidden="true"></progress>
-          <span class="unit">${done} of ${examples.length} solved</span>
-        </header>
-        <ul>${examples.map(entry)}</ul>
-      </section>
+      <${Shelf} title=${title} entries=${examples.map(entry)}>
+        <progress value=${done} max=${examples.length} aria-hidden="true"></progress>
+        <span class="unit">${done} of ${examples.length} solved</span>
+      <//>
     `;
   });
   return html`
-    <${Dialog} title="Incidents" lead="Each is an exercise: open it, and fix it with the settings. This browser remembers which you have solved." onClose=${onClose}>
-      ${OWN.length > 0 && html`<section class="shelf" aria-label="Your files"><header><h3>Your files</h3></header><ul>${OWN.map(entry)}</ul></section>`}
-      ${shelves} ${solved.length > 0 && html`<p><button onClick=${onForget}>Forget what is solved</button></p>`}
+    <${Dialog} title="Incidents" lead=${LEAD} onClose=${onClose}>
+      ${OWN.length > 0 && html`<${Shelf} title="Your files" entries=${OWN.map(entry)} />`}
+      ${shelves}
+      ${solved.length > 0 && html`<p><button onClick=${onForget}>Forget what is solved</button></p>`}
     <//>
   `;
 }

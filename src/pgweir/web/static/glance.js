@@ -1,6 +1,6 @@
 // The simulation's three main figures, each over a small drawing of its course.
 
-import { FIGURES } from "pgweir/run.js";
+import { FIGURES, outcome } from "pgweir/run.js";
 import { html } from "pgweir/ui.js";
 
 const COURSES = {
@@ -24,6 +24,7 @@ function Sparkline({ courses }) {
 
 export function Glance({ result, pinned, pending }) {
   const runs = [result, pinned].filter(Boolean);
+  const status = result ? outcome(result).status : "note";
   const figures = FIGURES.filter(({ key }) => key in COURSES).map(
     ({ key, label, of, format }) => html`
       <div>
@@ -34,5 +35,5 @@ export function Glance({ result, pinned, pending }) {
       </div>
     `,
   );
-  return html`<dl class="glance" aria-label="Simulated" aria-busy=${pending}>${figures}</dl>`;
+  return html`<dl class="figures glance ${status}" aria-label="Simulated" aria-busy=${pending}>${figures}</dl>`;
 }

@@ -1,7 +1,7 @@
 // The five layers, each with its verdict, its arithmetic, and what the last move changed.
 
 import { milliseconds, number, seconds } from "pgweir/format.js";
-import { Badge, html } from "pgweir/ui.js";
+import { Badge, html, Section } from "pgweir/ui.js";
 import { faultsOf, Workings } from "./findings.js";
 
 const MOST_FAULTS = 2;
@@ -36,39 +36,45 @@ export function Cascade({ view, before }) {
     return html`
       <button class="${statusOf(layer)} ${changed.length ? "changed" : ""}" title=${layer.verdict} onClick=${show}>
         <span class="title"><${Badge} status=${statusOf(layer)} />${layer.title}</span>
-        ${lead ? html`<${Reading} ...${lead} /><span class="unit">${lead.label}</span>` : html`<span class="unit words">${layer.verdict}</span>`}
+        ${lead && html`<${Reading} ...${lead} />`}
+        <span class="unit ${lead ? "" : "words"}">${lead?.label ?? layer.verdict}</span>
       </button>
     `;
   });
   return html`<nav class="cascade" aria-label="The five layers">${tiles}</nav>`;
 }
 
-function Layer({ layer, before, view }) {
-  const figures = readings(layer, before);
+function Figures({ layer, before }) {
+  const all = readings(layer, before);
+  const unchanged = before && !all.some(({ was }) => was);
+  const remark =
+    before?.verdict === layer.verdict ? "No change from the last move." : `Before the last move: ${before?.verdict}`;
+  return html`
+    <ul class="readings">
+      ${all.map((each) => html`<li class=${each.was ? "changed" : ""}>${each.label} <${Reading} ...${each} /></li>`)}
+      ${unchanged && html`<li><i>${remark}</i></li>`}
+    </ul>
+  `;
+}
+
+function Layer({ layer, before, faults }) {
   const said = (message) => message.toLowerCase().startsWith(layer.verdict.slice(0, -1).toLowerCase());
-  const faults = faultsOf(view).filter(({ rule, message }) => layer.rules.includes(rule) && !said(message));
-  const unchanged = before && !figures.some(({ was }) => was);
+  const own = faults.filter(({ rule, message }) => layer.rules.includes(rule) && !said(message)).slice(0, MOST_FAULTS);
   return html`
     <li class="layer" data-layer=${layer.id}>
       <h3><${Badge} status=${statusOf(layer)} />${layer.title}</h3>
       <div class="account">
         <p class="sentence">${layer.verdict}</p>
-        ${faults.slice(0, MOST_FAULTS).map(({ severity, message }) => html`<p class="fault ${severity}">${message}</p>`)}
+        ${own.map(({ severity, message }) => html`<p class="fault ${severity}">${message}</p>`)}
         <${Workings} workings=${layer.workings} />
       </div>
-      <ul class="readings">
-        ${figures.map((each) => html`<li class=${each.was ? "changed" : ""}>${each.label} <${Reading} ...${each} /></li>`)}
-        ${
-          unchanged &&
-          html`<li><i>${before.verdict === layer.verdict ? "No change from the last move." : `Before the last move: ${before.verdict}`}</i></li>`
-        }
-      </ul>
+      <${Figures} layer=${layer} before=${before} />
     </li>
   `;
 }
 
-export const Layers = ({ view, before }) => html`
-  <ol class="card rows">
-    ${view.layers.map((layer, at) => html`<${Layer} key=${layer.id} layer=${layer} before=${before?.layers[at]} view=${view} />`)}
-  </ol>
-`;
+export function Layers({ view, before }) {
+  const faults = faultsOf(view);
+  const rows = view.layers.map((layer, at) => html`<${Layer} before=${before?.layers[at]} ...${{ layer, faults }} />`);
+  return html`<${Section} id="layers" title="Five layers"><ol class="card rows">${rows}</ol><//>`;
+}

@@ -57,12 +57,13 @@ function Story({ start }) {
 function Stack({ view, result, pinned, onFocus, onSwitch }) {
   const server = view.controls.find(({ kind }) => kind === "server")?.name;
   const budget = view.servers.find(({ name }) => name === server) ?? view.unplaced ?? view.servers[0];
+  const pinnedBudget = pinned?.servers.find(({ name }) => name === budget?.name);
   const pooled = view.nodes.some(({ kind }) => kind === "pooler");
-  const when = html`<p class="unit">At steady replicas${view.loaded && " and the peak load"}</p>`;
+  const when = html`<p class="unit">${view.loaded ? "At the peak load" : "At steady replicas"}</p>`;
   return html`
     <${Section} id="stack" title="The stack" lead=${view.binds?.message} aside=${when}>
       <${Picture} ...${{ view, result, onFocus, onSwitch }} />
-      ${budget && html`<${Claims} ...${{ budget, pooled }} pinned=${pinned?.servers.find(({ name }) => name === budget.name)} />`}
+      ${budget && html`<${Claims} ...${{ budget, pooled }} pinned=${pinnedBudget} />`}
     <//>
   `;
 }
@@ -101,6 +102,8 @@ function Explorer({ start, place, go }) {
   const onMove = (key, text, how) => change({ moves: withMove(moves, key, text) }, key, how);
   const onSwitch = (tier, on) => change({ moves: switched(start, moves, tier, on) }, tier);
   const onFocus = (node) => go({ focus: node });
+  const onWhole = () => setWholeAt(link(place));
+  const onForget = () => setSolved([]);
   const onClose = () => setDialog(null);
   function onApply(planMoves) {
     change({ moves: planMoves, pin: pin ?? { start: start.name, moves } });
@@ -115,6 +118,7 @@ function Explorer({ start, place, go }) {
   if (!view) return html`${toolbar}<main aria-busy=${!refusal}>${refusal}</main>`;
 
   const onSolved = () => setSolved([...solved, start.name]);
+  const exercise = { start, moves, view: current(evaluation), result, planned, solved, onSolved };
   return html`
     ${toolbar}
     <div class="workspace">
@@ -122,19 +126,19 @@ function Explorer({ start, place, go }) {
       <main class=${refusal ? "refused" : ""} aria-busy=${evaluation.pending}>
         <div class="opening">
           <${Story} start=${start} />
-          ${refusal || html`<${Summary} view=${view} simulation=${simulation} pinned=${pinnedRun} showsFix=${!start.layer} />`}
+          ${refusal || html`<${Summary} ...${{ view, simulation }} pinned=${pinnedRun} showsFix=${!start.layer} />`}
           <${Cascade} view=${view} before=${before} />
-          ${start.layer && html`<${Exercise} ...${{ start, moves, result, planned, solved, onSolved }} view=${current(evaluation)} />`}
+          ${start.layer && html`<${Exercise} ...${exercise} />`}
           ${pinnedView && html`<${Pinned} ...${{ place, view, pinnedView, go }} />`}
         </div>
         <${Stack} ...${{ view, result, onFocus, onSwitch }} pinned=${pinnedView} />
-        <${Section} id="layers" title="Five layers"><${Layers} view=${view} before=${before} /><//>
+        <${Layers} view=${view} before=${before} />
         ${view.sweep && html`<${Limits} view=${view} onMove=${onMove} />`}
-        ${view.loaded && html`<${Simulation} answer=${simulation} pinned=${pinnedRun} onWhole=${() => setWholeAt(link(place))} />`}
-        ${view.findings.length > 0 && html`<${Section} id="findings" title="Findings"><${Findings} findings=${view.findings} /><//>`}
+        ${view.loaded && html`<${Simulation} answer=${simulation} pinned=${pinnedRun} onWhole=${onWhole} />`}
+        <${Findings} id="findings" title="Findings" findings=${view.findings} />
       </main>
     </div>
-    ${dialog === "gallery" && html`<${Gallery} layers=${view.layers} ...${{ start, solved, onClose }} onForget=${() => setSolved([])} />`}
+    ${dialog === "gallery" && html`<${Gallery} layers=${view.layers} ...${{ start, solved, onForget, onClose }} />`}
     ${dialog === "plan" && html`<${Plan} ...${{ place, evaluation, onMove, onApply, onClose }} />`}
   `;
 }

@@ -18,15 +18,17 @@ function Meter({ node: { utilisation } }) {
   `;
 }
 
+function Pips({ count, classOf }) {
+  const pips = Array.from({ length: count }, (_, at) => html`<i class=${classOf?.(at)}></i>`);
+  return count > 0 && html`<span class="pips" aria-hidden="true">${pips}</span>`;
+}
+
 function Replicas({ replicas: { steady, scaled, rollout } }) {
   const phase = (at) => (at < steady ? "steady" : at < scaled ? "scaled" : "surge");
   const growth = [scaled > steady && `${number(scaled)} scaled`, rollout > scaled && `${number(rollout)} in a rollout`];
   return html`
     <p class="replicas">
-      ${
-        rollout <= MOST_PIPS &&
-        html`<span class="pips" aria-hidden="true">${Array.from({ length: rollout }, (_, at) => html`<i class=${phase(at)}></i>`)}</span>`
-      }
+      ${rollout <= MOST_PIPS && html`<${Pips} count=${rollout} classOf=${phase} />`}
       <span>${[plural(steady, "replica"), ...growth].filter(Boolean).join(", ")}</span>
     </p>
   `;
@@ -40,10 +42,11 @@ function Occupancy({ node: { kind, demand, limit, reserve = 0, utilisation } }) 
   }
   // Of several pools, one can be full while the node as a whole has room.
   const uneven = utilisation > demand / (limit - reserve) + 0.01;
+  const against = size ? ` of ${size} ${uneven ? "in all" : noun}` : ", with no known limit";
   const share = size && utilisation != null && `${uneven ? "fullest " : ""}${whole(100 * utilisation)}%`;
   return html`
     <p class="occupancy ${utilisation >= 1 ? "over" : ""} ${uneven ? "uneven" : ""}">
-      <span><b>${number(demand)}</b> needed${size ? ` of ${size} ${uneven ? "in all" : noun}` : ", with no known limit"}</span>
+      <span><b>${number(demand)}</b> needed${against}</span>
       <span class="share">${share}</span>
     </p>
   `;
@@ -67,20 +70,16 @@ function queueOf({ kind, demand, utilisation, wait_chance, wait_p99_ms }, simula
 
 function Queue({ waiting = 0, status, text }) {
   const dots = Math.min(6, Math.ceil(Math.log2(1 + Math.floor(waiting))));
-  return html`
-    <p class="queue ${status || ""}">
-      ${text}
-      ${dots > 0 && html`<span class="pips" aria-hidden="true">${Array.from({ length: dots }, () => html`<i></i>`)}</span>`}
-    </p>
-  `;
+  return html`<p class="queue ${status || ""}">${text}<${Pips} count=${dots} /></p>`;
 }
 
 const Idle = ({ node: { always_open } }) =>
   always_open > 0 && html`<p class="replicas">${plural(always_open, "slot")} held even with no load</p>`;
 
 function Node({ node, binds, simulated }) {
+  const label = `${TIERS[node.kind].title} ${node.name}`;
   return html`
-    <article class="card node ${binds ? "binds" : ""}" style="--kind: var(--${node.kind})" aria-label="${TIERS[node.kind].title} ${node.name}">
+    <article class="card node ${binds ? "binds" : ""}" style="--kind: var(--${node.kind})" aria-label=${label}>
       ${binds && html`<span class="flag">Binds first: <code>${binds.setting}</code></span>`}
       <header>
         <h3>${node.name}</h3>
@@ -112,7 +111,7 @@ function Roster({ tier, chosen, binds, onFocus }) {
     });
   return html`
     <div class="card roster" style="--kind: var(--${chosen.kind})">
-      <h3>${plural(tier.length, chosen.kind)} <span class="unit">fullest first; choose one to see its settings</span></h3>
+      <h3>${plural(tier.length, chosen.kind)} <span class="unit">fullest first; choose one for its settings</span></h3>
       <ul>${entries}</ul>
     </div>
   `;

@@ -17,7 +17,8 @@ function differences({ moves, pin }, view, pinnedView) {
   return Object.keys({ pgbouncer: "", ...pin.moves, ...moves }).flatMap((key) => {
     const [from, to] = [then.get(key)?.text ?? pin.moves[key], now.get(key)?.text ?? moves[key]];
     if (from === to || key.endsWith(".name")) return [];
-    return html`<li><code>${(now.get(key) ?? then.get(key))?.name ?? key}</code> ${from} → <b>${to || "not set"}</b></li>`;
+    const name = (now.get(key) ?? then.get(key))?.name ?? key;
+    return html`<li><code>${name}</code> ${from} → <b>${to || "not set"}</b></li>`;
   });
 }
 

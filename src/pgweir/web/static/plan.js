@@ -18,6 +18,7 @@ function Goal({ controls, moves, error, onMove, headroom, onHeadroom }) {
   const problem = error && { beside: error.key, text: error.message };
   const field = (control) =>
     html`<${Control} control=${{ ...control, stops: undefined }} scope="plan-" ...${{ moves, problem, onMove }} />`;
+  const option = (share) => html`<option value=${share}>${share ? `${percent(share)} more load` : "none"}</option>`;
   return html`
     <div class="card goal" role="group" aria-label="Goal">
       ${controls.map(field)}
@@ -25,7 +26,7 @@ function Goal({ controls, moves, error, onMove, headroom, onHeadroom }) {
         <label class="name" for="headroom">Headroom</label>
         <div class="input">
           <select id="headroom" value=${headroom} onChange=${({ target }) => onHeadroom(target.value)}>
-            ${HEADROOMS.map((share) => html`<option value=${share}>${share ? `${percent(share)} more load` : "none"}</option>`)}
+            ${HEADROOMS.map(option)}
           </select>
         </div>
       </div>
@@ -40,23 +41,27 @@ function Outcomes({ outcomes }) {
   const marked = (text, good) => html`<b class=${good ? "good" : "bad"}>${text}</b>`;
   const slots = ({ claim, complete, usable }) =>
     marked(`${claimText(claim.rollout, complete)} of ${number(usable)}`, claim.rollout <= usable);
-  const head = ["", ...figures.map(({ label }) => label), ...servers.map(({ name }) => `${name} in a rollout`), "Goal"];
+  const head = ["", "Goal", ...figures.map(({ label }) => label), ...servers.map(({ name }) => `${name} in a rollout`)];
   const rows = Object.entries(outcomes).map(([name, outcome]) => [
     name,
+    marked(outcome.goal_met ? "met" : "missed", outcome.goal_met),
     ...figures.map(({ of, format }) => format(of(outcome.summary))),
     ...outcome.servers.map(slots),
-    marked(outcome.goal_met ? "met" : "missed", outcome.goal_met),
   ]);
   return html`<div class="card outcomes"><${Table} label="Outcomes" head=${head} rows=${rows} /></div>`;
 }
 
 function Changes({ changes }) {
-  const rows = changes.map(({ subject, setting, before, after, reason }) => [
-    html`<span class="muted">${subject}</span> <code>${setting}</code>`,
-    html`<span class="muted">${before === after ? "stays" : before != null && `${before} →`}</span> <b>${String(after)}</b>`,
-    reason,
-  ]);
-  return html`<div class="card"><${Table} label="Settings" head=${["Setting", "Value", "Why"]} prose=${[2]} rows=${rows} /></div>`;
+  const rows = changes.map(({ subject, setting, before, after, reason }) => {
+    const was = before === after ? "stays" : before != null && `${before} →`;
+    return [
+      html`<span class="muted">${subject}</span> <code>${setting}</code>`,
+      html`<span class="muted">${was}</span> <b>${String(after)}</b>`,
+      reason,
+    ];
+  });
+  const head = ["Setting", "Value", "Why"];
+  return html`<div class="card"><${Table} label="Settings" head=${head} prose=${[2]} rows=${rows} /></div>`;
 }
 
 function Breaks({ breaks_at: breaks }) {
@@ -68,6 +73,8 @@ function Breaks({ breaks_at: breaks }) {
 function Feasible({ plan, place, onApply }) {
   const { goal, pooler, confirmed_runs, before, after, changes, findings, diff, root, snippets } = plan;
   const moves = { ...place.moves, ...plan.moves };
+  const status = findings.length ? "warning" : "ok";
+  const use = root === "." ? "for git apply" : `for git apply, in ${root}`;
   const actions = html`
     <div class="buttons">
       <button class="primary" onClick=${() => onApply(moves)}>Apply to the controls</button>
@@ -75,24 +82,29 @@ function Feasible({ plan, place, onApply }) {
     </div>
   `;
   return html`
-    <${Verdict} status=${findings.length ? "warning" : "ok"} headline="The smallest settings for ${goal}." aside=${actions}>
+    <${Verdict} status=${status} headline="The smallest settings for ${goal}." aside=${actions}>
       <p>${pooler}</p>
       <p class="muted">The goal held in ${confirmed_runs} further runs on fresh random numbers.</p>
     <//>
     <${Outcomes} outcomes=${{ Before: before, After: after }} />
     <${Changes} changes=${changes} />
     <${Breaks} ...${plan} />
-    ${findings.length > 0 && html`<h3>What no size can mend</h3><${Findings} findings=${findings} />`}
-    ${diff && html`<${Code} title="Your files" note="for git apply${root === "." ? "" : `, in ${root}`}" text=${diff} file="plan.diff" />`}
+    <${Findings} id="remaining" title="What no size can mend" findings=${findings} />
+    ${diff && html`<${Code} title="Your files" note=${use} text=${diff} file="plan.diff" />`}
     ${snippets.map(({ subject, where, text }) => html`<${Code} title=${subject} note="in ${where}" text=${text} />`)}
   `;
 }
 
+const Obstacle = ({ why, remedy }) => html`
+  <li>
+    <p><b>${why}</b></p>
+    <p><b class="good">What would: </b>${remedy}</p>
+  </li>
+`;
+
 const Infeasible = ({ plan: { goal, obstacles, before } }) => html`
   <${Verdict} status="error" headline="No setting can meet the goal: ${goal}." />
-  <ul class="card rows">
-    ${obstacles.map(({ why, remedy }) => html`<li><p><b>${why}</b></p><p><b class="good">What would: </b>${remedy}</p></li>`)}
-  </ul>
+  <ul class="card rows">${obstacles.map(Obstacle)}</ul>
   <${Outcomes} outcomes=${{ Now: before }} />
 `;
 
@@ -102,8 +114,8 @@ function lacking({ loaded }, goal) {
 }
 
 export function Plan({ place, evaluation, onMove, onApply, onClose }) {
-  const [headroom, setHeadroom] = useState(0);
-  const view = evaluation.value;
+  const [headroom, onHeadroom] = useState(0);
+  const { value: view, error } = evaluation;
   const goal = view.controls.find(({ kind }) => kind === "goal").controls;
   const need = lacking(view, goal);
   const answer = useAnswer(current(evaluation) && !need ? question("plan", place, { headroom }) : null, { slow: true });
@@ -111,7 +123,7 @@ export function Plan({ place, evaluation, onMove, onApply, onClose }) {
   const busy = answer.pending || evaluation.pending;
   return html`
     <${Dialog} title="Plan" lead="For all services together, at full scale and during a rollout." onClose=${onClose}>
-      <${Goal} controls=${goal} moves=${place.moves} error=${evaluation.error} onHeadroom=${setHeadroom} ...${{ onMove, headroom }} />
+      <${Goal} controls=${goal} moves=${place.moves} ...${{ error, onMove, headroom, onHeadroom }} />
       <div class="plan" aria-busy=${busy}>
         ${need && html`<${Notice} status="note"><p>${need}</p><//>`}
         ${answer.error && html`<${Notice} status="warning"><p>No plan: ${explain(answer.error)}</p><//>`}

@@ -40,6 +40,7 @@ function effects({ points, demand_per_s, usable, current }) {
 export function Sweep({ sweep, onPick }) {
   const { subject, setting, current, verdict } = sweep;
   const feasible = (sweep.demand_per_s != null || sweep.usable != null) && sweep.feasible;
+  const range = feasible && feasible.map(number).join(" to ");
   const charts = useMemo(() => effects(sweep), [sweep]);
   const shared = {
     group: "sweep",
@@ -61,7 +62,7 @@ export function Sweep({ sweep, onPick }) {
       )}
       <ul class="legend">
         <li><span class="swatch upright"></span>now <b>${number(current)}</b></li>
-        ${feasible && html`<li><${Swatch} color="ok-soft" kind="edged" />feasible <b>${feasible.map(number).join(" to ")}</b></li>`}
+        ${feasible && html`<li><${Swatch} color="ok-soft" kind="edged" />feasible <b>${range}</b></li>`}
         ${onPick && html`<li>Click a size to try it.</li>`}
       </ul>
     </div>

@@ -62,13 +62,14 @@ export function Summary({ view, simulation, pinned, showsFix }) {
   const [first, second] = runLeads ? [run, arithmetic] : [arithmetic, run];
   const glance = html`<${Glance} result=${simulation.value} pinned=${pinned} pending=${simulation.pending} />`;
   const showFindings = () => document.getElementById("findings").scrollIntoView();
+  const more = html`<button class="link" onClick=${showFindings}>See ${plural(faults.length, "finding")}</button>`;
   return html`
     <div id="verdict">
       <${Verdict} ...${first} aside=${view.loaded && !simulation.error && glance}>
         ${showsFix && worst?.help && !runLeads && html`<p>Fix: ${withCode(worst.help)}.</p>`}
         <p class="muted">
           ${second.headline}${" "}
-          ${faults.length > 1 && html`<button class="link" onClick=${showFindings}>See ${plural(faults.length, "finding")}</button>`}
+          ${faults.length > 1 && more}
         </p>
       <//>
     </div>
