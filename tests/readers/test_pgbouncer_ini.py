@@ -232,3 +232,14 @@ def test_mangled_files_give_a_stack_that_can_be_saved():
         stack = to_stack(read(text, chance.choice([None, "1.18"])))
         if seed % 10 == 0:
             assert Scenario.parse(to_toml(stack), f"seed {seed}").resolve().poolers
+
+
+@pytest.mark.parametrize(("space", "cause"), [("\N{NO-BREAK SPACE}", "no-break space"), ("\t", "the tab")])
+def test_what_only_looks_like_a_space_between_pairs_is_named(space, cause):
+    [finding] = read(SAMPLE.replace("host=db port", f"host=db{space}port")).findings
+    assert (finding.rule, finding.line, cause in finding.message) == ("setting-misread", 2, True)
+
+
+def test_a_no_break_space_before_a_value_is_not_skipped():
+    ini = read(SAMPLE.replace("= 40", "=\N{NO-BREAK SPACE}40"))
+    assert faults(ini) == [("setting-misread", 8), ("config-rejected", 8)]

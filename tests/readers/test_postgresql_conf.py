@@ -137,3 +137,9 @@ def test_mangled_files_give_a_server():
             at = chance.randrange(len(text))
             text = text[:at] + chance.choice(pieces) + text[at + chance.choice([0, 0, 1, 5]) :]
         assert to_stack(read(text, chance.choice([None, 14, 12]))).servers[0].max_connections.value >= 1, seed
+
+
+def test_a_no_break_space_is_named_and_the_value_that_was_meant_is_used():
+    conf = read(SAMPLE.replace("= 200 ", "= 200\N{NO-BREAK SPACE}"))
+    [finding] = conf.findings
+    assert (finding.line, "no-break space" in finding.message, conf.server().max_connections.value) == (1, True, 200)

@@ -7,6 +7,7 @@ the value is the one that was meant. `pgbouncer_ini_stack` turns the document in
 import re
 from collections.abc import Mapping
 from difflib import get_close_matches
+from string import whitespace
 from typing import Final, Self
 
 from msgspec import Struct, structs
@@ -69,7 +70,7 @@ class Ini(ConfigReader):
             return
         name, kind = known
         at = written(at, name, f"{name} = {_shown(kind, text)}".rstrip())
-        if (value := self._value(name, kind, text.strip(), at)) is None:
+        if (value := self._value(name, kind, text.strip(whitespace), at)) is None:
             return
         if kind is keys.TEXT and TRAILING_COMMENT.search(text.strip().rstrip(";")) and not name.endswith("_query"):
             self._misread(f"the comment is part of the value of {name}", at, "move the comment to a line of its own")
@@ -90,10 +91,12 @@ class Ini(ConfigReader):
             return self.set(name, text, at)
         faults = len(self.findings)
         pairs: dict[str, Value[Scalar]] = {}
-        for key, raw in self._split(text.strip(), line):
+        for key, raw in self._split(text.strip(whitespace), line):
             if known := self._key(key, keys.PAIRS[section], f"[{section}]", line):
                 key, kind = known
                 here = written(at, key, f"{key}={_shown(kind, raw)}")
+                if kind is keys.TEXT and re.search(r"\t\w+=", raw):
+                    self._misread(f"what follows the tab is part of {key}", here, "put spaces between the pairs")
                 if value := self._value(key, kind, raw, here):
                     pairs["reserve_pool_size" if key == "reserve_pool" else key] = value
         if (section, name) == ("databases", "*"):
@@ -121,6 +124,8 @@ class Ini(ConfigReader):
             line = line[header.end() :]
         if not line or line[0] in ";#":
             return
+        if re.search(r"[^\S\x00-\x7f]", line):
+            self._misread("PgBouncer takes the no-break space on this line for a letter", at, "type a plain space")
         if include := re.match(r"%include[ \t]+(.*)", line):
             found = self.files.file(include[1], at.file or "")
             self._include([found] if found else None, include[1], written(at, "%include", line))

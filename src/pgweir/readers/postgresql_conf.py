@@ -111,6 +111,8 @@ class Conf(ConfigReader):
         known = nearly and (nearly[1].lower() in keys() or nearly[1].lower() in _INCLUDES)
         if self._is_template(line.partition("#")[0]):
             self.notes.append(Note("assumed", at.file or "", f"line {at.line} is a template's"))
+        elif any(space.isspace() and not space.isascii() for space in line.partition("#")[0]):
+            self._reject("this line has a no-break space", at, "type a plain space")
         elif nearly and known:
             help = "put the value in single quotes, and start a comment with #"
             self._reject("syntax error", written(at, nearly[1], f"{nearly[1]} = ..."), help)
