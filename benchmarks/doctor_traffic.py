@@ -11,7 +11,8 @@ from typing import Self
 
 import psycopg
 
-_QUERY = "SELECT pg_sleep({:.6f}), extract(epoch FROM clock_timestamp() - transaction_timestamp())::float"
+# It reads a table, as real work does: until a backend has, it reports nothing to pg_stat_database.
+_QUERY = "SELECT pg_sleep({:.6f}), extract(epoch FROM clock_timestamp() - now())::float FROM pg_am LIMIT 1"
 
 
 @dataclass

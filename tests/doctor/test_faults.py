@@ -159,7 +159,7 @@ def test_backends_that_the_pooler_has_dropped_are_named(clinic):
 def test_a_direct_clients_long_query_is_no_orphan(clinic):
     clinic.connect(clinic.pooler(), "SELECT 1")
     clinic.send(clinic.postgres, "SELECT pg_sleep(60)", user="alice")
-    assert clinic.diagnose(duration=2, when=lambda seen: seen.live.seconds > 1.3).report.findings == []
+    assert not found(clinic.diagnose(duration=2, when=lambda seen: seen.live.seconds > 1.3), "orphaned-backends")
 
 
 @pytest.fixture

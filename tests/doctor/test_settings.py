@@ -28,6 +28,15 @@ def test_an_entry_that_nobody_uses_just_now_still_counts(clinic):
     assert clinic.diagnose().report.servers[0].claim.steady == 110
 
 
+def test_one_users_pool_size_is_not_given_to_the_next(clinic, pgbouncer_program):
+    if pgbouncer_program.version < (1, 23):
+        pytest.skip("a user has a pool size from PgBouncer 1.23")
+    pooler = clinic.pooler(users={"alice": "pool_size=9"})
+    for user in ("alice", "app"):
+        clinic.connect(pooler, "SELECT 1", user=user)
+    assert {pool.user: pool.pool_size for pool in clinic.diagnose().live.pools} == {"alice": 9, "app": 2}
+
+
 def test_instances_add_up_and_each_has_its_own_pools(clinic):
     for _ in range(2):
         clinic.connect(clinic.pooler({"default_pool_size": 60}), "SELECT 1")
@@ -60,18 +69,18 @@ def test_a_pooler_that_runs_its_file_has_not_drifted(clinic, command):
 
 
 def test_a_file_that_was_not_reloaded_and_a_console_set_are_drift(clinic):
-    pooler = clinic.pooler(users={"alice": "max_user_connections=4"}, **LINES)
+    pooler = clinic.pooler(users={"alice": "pool_mode=session"}, **LINES)
     pooler.console("SET query_wait_timeout = 30")
     pooler.settings["default_pool_size"] = 25
     pooler.databases |= {"app": "pool_size=9", "new": ""}
-    pooler.users["alice"] = "max_user_connections=5"
+    pooler.users["alice"] = "pool_mode=statement"
     pooler.write_ini()
     diagnosis = clinic.diagnose(files=read_stacks([pooler.ini]))
     who = f"PgBouncer at {pooler.host}:{pooler.port}"
     assert sorted(drift(diagnosis)) == [
         f"{who} has no entry for new",
         f"default_pool_size is 2 in {who}, but the files say 25",
-        f"max_user_connections of user alice is 4 in {who}, but the files say 5",
+        f"pool_mode of user alice is session in {who}, but the files say statement",
         f"pool_size of database app is 7 in {who}, but the files say 9",
         f"query_wait_timeout is 30s in {who}, but the files leave it at 120s",
     ]

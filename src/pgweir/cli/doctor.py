@@ -93,7 +93,8 @@ def doctor(
 
 def _save(diagnosis: Diagnosis, path: Path) -> None:
     if not diagnosis.scenario:
-        raise InputError("was not written: no transaction was seen to end, so there is no load to save", str(path))
+        why = "too few transactions were counted, so there is no load to save; try a longer --duration"
+        raise InputError(f"was not written: {why}", str(path))
     options.save(path, to_toml(diagnosis.scenario))
     options.show(f"for five times this load: pgweir simulate {shlex.quote(str(path))} --scale 5", err=True)
 

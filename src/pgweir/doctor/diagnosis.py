@@ -13,7 +13,7 @@ from pgweir.doctor import drift, holders, limits, settings, waste
 from pgweir.doctor.model import Model, live
 from pgweir.doctor.records import Diagnosis, Live, PoolFigures, Slots
 from pgweir.doctor.samples import Backend, Trace
-from pgweir.doctor.scene import Pool, Scene
+from pgweir.doctor.scene import Instance, Pool, Scene
 from pgweir.stack import UNLIMITED, Finding, InputError, Severity, Stack
 
 _SYMPTOMS: Final[Sequence[Callable[[Scene], Iterator[Finding]]]] = (
@@ -74,13 +74,16 @@ def diagnosis(traces: Sequence[Trace], alternatives: Sequence[Stack] = (), cores
 
 def _as_seen(scene: Scene, findings: Sequence[Finding]) -> Iterator[Finding]:
     """The check's findings, in the light of the samples."""
-    harmed = ["/".join(pool.pair) + "," for pool in scene.pools if pool.cause == "demand"]
+    harmed = [pool for pool in scene.pools if pool.cause == "demand"]
     for finding in findings:
         # These two ask for an edit to a scenario, which only `check` would heed.
         if finding.rule == "ignore-unused" or (finding.rule, finding.severity) == ("claim-incomplete", Severity.NOTE):
             continue
-        if finding.rule == "pool-below-demand" and any(f" {label}" in finding.message for label in harmed):
-            finding = structs.replace(finding, severity=Severity.ERROR)
+        about = [pool for pool in harmed if " {}/{},".format(*pool.pair) in finding.message]
+        if finding.rule == "pool-below-demand" and about:
+            served = number(sum(pool.flow.served for pool in about))
+            seen = ("measured", f"{served}/s get a server; the demand is what callers would ask if none had to wait")
+            finding = structs.replace(finding, severity=Severity.ERROR, workings=(*finding.workings, seen))
         if finding.rule in _SIZING and any(pool.flow.queued and pool.blind for pool in scene.pools):
             finding = structs.replace(finding, help=limits.LOOK_INSIDE)
         if finding.rule in _ABOUT_SIZES and any(pool.faulty for pool in scene.pools):
@@ -179,10 +182,16 @@ def _unseen(scene: Scene) -> Iterator[str]:
         yield f"The doctor's login has its own {listed(masked)}, which hides the server's."
     if not scene.instances:
         yield "No pooler was read, so its queue, rates and waits are not known."
-    for instance in scene.instances:
-        pooler, users = instance.pooler, {pool.pair[1] for pool in scene.pools if pool.instance is instance}
-        totals = instance.trace.pulses[-1].totals.values()
-        if pooler.max_prepared_statements.value and any(row.total_bind_count is None for row in totals):
-            yield f"{pooler.program} does not count prepared statements' cache misses."
-        if doubtful := sorted(users & settings.doubtful_users(instance.trace, pooler)):
-            yield f"{pooler.program} hides whether {listed(doubtful)} has a pool size of its own; none is assumed."
+    yield from dict.fromkeys(text for instance in scene.instances for text in _unseen_in_version(scene, instance))
+
+
+def _unseen_in_version(scene: Scene, instance: Instance) -> Iterator[str]:
+    pooler, trace = instance.pooler, instance.trace
+    totals = trace.pulses[-1].totals.values()
+    if pooler.max_prepared_statements.value and any(row.total_bind_count is None for row in totals):
+        yield f"{pooler.program} does not count prepared statements' cache misses."
+    if "max_user_connections" not in settings.user_settings(trace):
+        yield f"{pooler.program} does not show the max_user_connections of a line in [users]."
+    users = {pool.pair[1] for pool in scene.pools if pool.instance is instance}
+    if doubtful := sorted(users & settings.doubtful_users(trace, pooler)):
+        yield f"{pooler.program} hides whether {listed(doubtful)} has a pool size of its own; none is assumed."

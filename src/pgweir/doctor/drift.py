@@ -76,9 +76,9 @@ def _pooler(instance: Instance, written: Pooler) -> Iterator[Finding]:
             names = [*settings.DATABASE_COLUMNS.values(), "user"]
             yield from _overrides(who, f" of database {name}", running, entry, counterpart, names)
     users = {user.name: user for user in running.users}
-    doubtful = settings.doubtful_users(instance.trace, running)
-    for user in (*written.users, *(User(name) for name in users.keys() - {user.name for user in written.users})):
-        names = [name for name in settings.USER_COLUMNS if not (user.name in doubtful and name.endswith("size"))]
+    doubtful, shown = settings.doubtful_users(instance.trace, running), settings.user_settings(instance.trace)
+    for user in ({name: User(name) for name in users} | {user.name: user for user in written.users}).values():
+        names = [name for name in shown if not (user.name in doubtful and name.endswith("size"))]
         yield from _overrides(who, f" of user {user.name}", running, users.get(user.name, User()), user, names)
 
 

@@ -160,7 +160,9 @@ class Model:
             users = Counter(backend.usename for backends in seen for backend in backends)
             rate = flow.server_rate(scene.activities, database, "transactions")
             busy = flow.server_rate(scene.activities, database, "held_s")
-            if not (users and busy and rate * scene.seconds >= 10):
+            caught = fmean(sum(backend.xact_age > 0 for backend in backends) for backends in seen)
+            # Backends report late, or never if they touch no table. Counters that fall far short measure nothing.
+            if not (users and busy > caught / 2 and rate * scene.seconds >= 10):
                 continue
             pids = [{backend.pid for backend in backends} for backends in seen]
             fixed = all(some == pids[0] for some in pids)

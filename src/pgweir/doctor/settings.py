@@ -68,6 +68,12 @@ def doubtful_users(trace: Trace, pooler: Pooler) -> set[str]:
     return {row["name"] for row, doubtful in _user_rows(trace.settings["USERS"], pooler) if doubtful}
 
 
+def user_settings(trace: Trace) -> list[str]:
+    """Those that this version shows. Only `pool_mode` can be NULL, and so be missing from every row."""
+    columns = {"pool_mode"}.union(*trace.settings["USERS"])
+    return [name for name in USER_COLUMNS if name in columns]
+
+
 def addresses(trace: Trace) -> dict[str, Address]:
     return {row["name"]: Address(row.get("host", ""), int(row.get("port", 5432)), LIVE) for row in _entries(trace)}
 

@@ -77,7 +77,7 @@ describe(
 
     Fix: end the backend. Then use `pg_advisory_xact_lock`, or take the lock over a direct connection.
 
-    Ignore it never: the lock no longer excludes anyone reliably.
+    Ignore it only if nothing takes that lock any more.
     """,
 )
 
@@ -189,7 +189,7 @@ describe(
 describe(
     "config-drift",
     Severity.WARNING,
-    "stack",
+    None,
     """A running program's setting differs from the files.
 
     A file was not deployed or reloaded, or someone used the console's `SET` or `ALTER SYSTEM`. `pgweir check` then
