@@ -21,7 +21,10 @@ from pgweir.proxy.refusal import Refusal
 if TYPE_CHECKING:
     from pgweir.proxy.service import Proxy
 
+_CLEARTEXT: Final = 3
 _MAX_ANSWER: Final = 4096
+_MAX_PASSWORD: Final = 65_535
+"""PostgreSQL's own limit. A cloud provider's token can be far longer than a password."""
 _CONFIG_ERROR: Final = "bouncer config error"
 _SAMPLE: Final = 64
 
@@ -55,7 +58,7 @@ async def authenticate(proxy: Proxy, client: Client, database: Database) -> None
 
 async def _check_password(client: Client, secret: Secret, method: str, iterations: int) -> None:
     if method == "plain":
-        right = secret.matches(wire.decode((await _challenge(client, 3)).removesuffix(b"\0")))
+        right = secret.matches(wire.decode((await _challenge(client, _CLEARTEXT)).removesuffix(b"\0")))
     elif method == "md5" and secret.form != "scram":
         salt = secrets.token_bytes(4)
         right = hmac.compare_digest(await _challenge(client, 5, salt), secret.md5_answer(salt) + b"\0")
@@ -76,7 +79,7 @@ async def _check_password(client: Client, secret: Secret, method: str, iteration
 async def _challenge(client: Client, code: int, body: bytes = b"") -> bytes:
     client.send(wire.message(b"R", wire.int32(code) + body))
     try:
-        letter, answer = await talk.read_message(client, _MAX_ANSWER)
+        letter, answer = await talk.read_message(client, _MAX_PASSWORD if code == _CLEARTEXT else _MAX_ANSWER)
     except wire.ProtocolError:
         letter = b""
     if letter != b"p":

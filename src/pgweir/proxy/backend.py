@@ -210,8 +210,7 @@ async def _log_in(proxy: Proxy, server: Server) -> dict[str, str]:
     for name in ("client_encoding", "datestyle", "timezone", "application_name"):
         if value := getattr(target, name):
             parameters[name] = value
-    words = (word for pair in parameters.items() for word in pair)
-    server.send(wire.message(b"", wire.int32(wire.PROTOCOL) + wire.strings(*words, "")))
+    server.send(wire.startup(parameters))
     greeting = {}
     while True:
         letter, body = await _read(proxy, server)
@@ -328,6 +327,7 @@ async def close_server(proxy: Proxy, server: Server) -> None:
         async with asyncio.timeout(_EXIT_S):
             if not server.replies.owed and not server.torn and server.backlog is None:
                 server.send(wire.TERMINATE)
+            server.flush()
             server.sock.shutdown(socket.SHUT_WR)
             while not server.closed:
                 if server.replies.owed:  # Again and again, since one that arrives before the query does nothing.

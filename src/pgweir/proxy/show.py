@@ -29,9 +29,10 @@ type Row = tuple[object, ...]
 _TYPES: Final = {"": (25, -1), "#": (23, 4), "%": (20, 8), "$": (1700, -1)}
 _SOCKET: Final = (
     "type user database replication state addr port# local_addr local_port# connect_time request_time wait# wait_us#"
-    " close_needed# ptr link remote_pid# tls application_name prepared_statements# id%"
+    " close_needed# ptr link remote_pid# tls application_name prepared_statements# id#"
 )
 _BUFFERS: Final = " recv_pos# pkt_pos# pkt_remain# send_pos# send_remain# pkt_avail# send_avail#"
+_STATEMENT_COUNTS: Final = ("client_parse_count", "server_parse_count", "bind_count")
 SERVER_STATES: Final = ("active", "active_cancel", "being_canceled", "idle", "used", "tested", "login")
 
 
@@ -240,11 +241,13 @@ def _sockets(proxy: Proxy, only_active: bool = False) -> Table:
 
 
 def _stats(proxy: Proxy, totals: bool, averages: bool) -> Table:
-    names = " ".join(f"{{0}}{name}$" for name in stats.NAMES)
     if totals and averages:
-        columns = f"{names.format('total_')} {names.format('avg_').replace('received', 'recv')}"
+        columns = [f"total_{name}" for name in stats.NAMES]
+        columns += [f"avg_{name}".replace("received", "recv") for name in stats.NAMES]
     else:
-        columns = names.format("").replace("received", "bytes_received").replace("sent", "bytes_sent")
+        names = {"received": "bytes_received", "sent": "bytes_sent"}
+        names |= {name: f"avg_{name}" for name in (*_STATEMENT_COUNTS, "client_login_count") if averages}
+        columns = [names.get(name, name) for name in stats.NAMES]
     rows = []
     for name, database in sorted(proxy.databases.by_name.items()):
         if database.routes or name == CONSOLE:
@@ -253,14 +256,14 @@ def _stats(proxy: Proxy, totals: bool, averages: bool) -> Table:
                 stats.averages(database.averages.growth(database.counters), proxy.janitor.window_s) if averages else {}
             )
             rows.append((name, *total.values(), *mean.values()))
-    return Table(f"database {columns}", rows)
+    return Table("database " + " ".join(f"{column}$" for column in columns), rows)
 
 
 def _totals(proxy: Proxy) -> Table:
     databases = proxy.databases.by_name.values()
     totals = stats.summed(stats.totals(database.counters) for database in databases)
     growth = stats.summed(database.averages.growth(database.counters) for database in databases)
-    names = {"received": "client_bytes", "sent": "server_bytes"}
+    names = {"received": "client_bytes", "sent": "server_bytes"} | {name: f"ps_{name}" for name in _STATEMENT_COUNTS}
     halves = (("total", totals), ("avg", stats.averages(growth, proxy.janitor.window_s)))
     return Table(
         "name value$", ((f"{kind}_{names.get(n, n)}", value) for kind, half in halves for n, value in half.items())

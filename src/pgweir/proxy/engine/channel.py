@@ -4,10 +4,10 @@ It starts out `talking`: what arrives is kept in the inbox for a coroutine. Afte
 Memory stays bounded because whoever feeds a channel stops reading while that channel has a `backlog`.
 """
 
-import os
+import socket
 import ssl
 from asyncio import Future
-from socket import socket
+from contextlib import suppress
 from typing import Any, Final
 
 from librt.strings import BytesWriter
@@ -18,12 +18,14 @@ from pgweir.proxy.engine.tls import Tls
 
 CHUNK: Final = 1 << 16
 
-_read: Final[Any] = os.read
-_write: Final[Any] = os.write
+_STREAM_US: Final = 10_000
+_WORTH_A_READ: Final = CHUNK * 3 // 4
+_receive: Final[Any] = socket.socket.recv
+_send: Final[Any] = socket.socket.send
 
 
 class Channel(Endpoint):
-    def __init__(self, poller: Poller, sock: socket, number: int) -> None:
+    def __init__(self, poller: Poller, sock: socket.socket, number: int) -> None:
         self.poller = poller
         self.fd = sock.fileno()
         self.tls: Tls | None = None
@@ -35,6 +37,8 @@ class Channel(Endpoint):
         """The size at which the inbox is worth another look."""
         self.remaining: i64 = 0
         """Bytes still to come of a message that is passing through."""
+        self.stream_us = poller.now_us
+        """When the last message began that was not a row, of a result or of a COPY."""
         self.reading = True
         self.talking = True
         self.closed = False
@@ -46,16 +50,18 @@ class Channel(Endpoint):
         """Why TLS failed."""
         self.sock = sock
         self.number = number
+        self._unsent: bytes | None = None
+        self._gathering = False
         poller.add(self.fd, READABLE | ON_CHANGE, self)
 
     def ready(self, events: i64) -> None:
         if events & WRITABLE:
-            self._flush()
+            self._send_backlog()
         # What precedes a hang-up is read even while paused: the kernel's buffer bounds it, and it may say why.
         if self.closed or not (events & HUNG_UP or (self.reading and events & READABLE)):
             return
         try:
-            data: bytes = _read(self.fd, CHUNK)
+            data: bytes = _receive(self.sock, CHUNK)
         except BlockingIOError:
             return
         except OSError:
@@ -74,8 +80,8 @@ class Channel(Endpoint):
         """The other end has gone."""
         self.hang_up()
 
-    def drained(self) -> None:
-        """The backlog has gone."""
+    def regulate(self) -> None:
+        """A backlog has formed or gone."""
 
     def send(self, data: bytes) -> None:
         tls = self.tls
@@ -83,6 +89,30 @@ class Channel(Endpoint):
             self._transmit(data)
         elif tls.established and not self.closed:
             self._transmit(tls.encrypt(data))
+
+    def flush(self) -> None:
+        data = self._unsent
+        if data is not None:
+            self._unsent = None
+            sent = self._offer(data)
+            if 0 <= sent < len(data):
+                self.backlog = bytearray(data[sent:])
+                self._watch()
+                self.regulate()
+
+    def gather_if_streaming(self) -> None:
+        """Rows come 8 kB at a time, and to wake costs more than to copy them. So a long stream is read in larger parts.
+
+        The last part is then late, by two milliseconds at most.
+        """
+        if self.poller.now_us - self.stream_us > _STREAM_US and not self._gathering:
+            self._gathering = True
+            self._wake_at(_WORTH_A_READ)
+            self.poller.limit_gathering(self)
+
+    def stop_gathering(self) -> None:
+        self._gathering = False
+        self._wake_at(1)
 
     def start_tls(self, tls: Tls) -> None:
         """The inbox is taken to be the start of the handshake."""
@@ -110,6 +140,7 @@ class Channel(Endpoint):
 
     def hang_up(self) -> None:
         if not self.closed:
+            self.flush()
             self.closed = True
             self.backlog = None
             self.poller.remove(self.fd)
@@ -144,26 +175,28 @@ class Channel(Endpoint):
     def _transmit(self, data: bytes) -> None:
         if self.closed:
             return
-        backlog = self.backlog
+        backlog, unsent = self.backlog, self._unsent
         if backlog is not None:
             backlog.extend(data)
-            return
-        sent = self._offer(data)
-        if 0 <= sent < len(data):
-            self.backlog = bytearray(data[sent:])
-            self._watch()
+        elif unsent is None:
+            self._unsent = data
+            self.poller.unflushed.append(self)
+        else:
+            self._unsent = unsent + data
+            if len(unsent) >= CHUNK:
+                self.flush()
 
     def _offer(self, data: object) -> i64:
         """How much the kernel took; or -1 if the socket is broken, which the poller is about to report."""
         try:
-            sent: i64 = _write(self.fd, data)
+            sent: i64 = _send(self.sock, data)
         except BlockingIOError:
             return 0
         except OSError:
             return -1
         return sent
 
-    def _flush(self) -> None:
+    def _send_backlog(self) -> None:
         backlog = self.backlog
         if backlog is None:
             return
@@ -174,7 +207,11 @@ class Channel(Endpoint):
         self.backlog = None
         self._watch()
         self.tell()
-        self.drained()
+        self.regulate()
+
+    def _wake_at(self, size: int) -> None:
+        with suppress(OSError):  # It has closed.
+            self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
 
     def _watch(self) -> None:
         events = (READABLE if self.reading else 0) | (0 if self.backlog is None else WRITABLE)

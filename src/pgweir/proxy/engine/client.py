@@ -93,10 +93,6 @@ class Client(Channel):
         self.server = None
         self.resume()
 
-    def drained(self) -> None:
-        if not self.talking:
-            self.regulate()
-
     def lost(self) -> None:
         self.close(self.fault or "client unexpected eof", False)
 
@@ -106,6 +102,8 @@ class Client(Channel):
     def regulate(self) -> None:
         """Read from each side only while the other takes what it is sent."""
         server, inbox = self.server, self.inbox
+        if self.talking:
+            return
         if server is None or self.waiting:
             # A waiting client is still read, which shows at once when it hangs up.
             self.set_reading(self.backlog is None and not (self.waiting and inbox is not None and len(inbox) > CHUNK))
@@ -119,6 +117,7 @@ class Client(Channel):
         if self.closed:
             return
         server, route = self.server, self.route
+        self.hub.proxy.client_closed(self, reason, tell)  # First, so that whoever has seen the error finds it logged.
         if tell and (server is None or server.remaining == 0):
             self.send(error(reason, "FATAL", code))
         self.hang_up()
@@ -127,7 +126,6 @@ class Client(Channel):
             server.abandon()
         elif route is not None:
             route.pool.cancel(self.waiter)
-        self.hub.proxy.client_closed(self, reason, tell)
 
     def refuse(self, text: str, code: str) -> None:
         """Fail the request that was waiting, as a server would, and keep the connection."""
@@ -229,6 +227,8 @@ class Client(Channel):
         while at + HEADER <= size:
             letter: i64 = data[at]
             end = self._end_of(data, at)
+            if letter != ord("d"):
+                self.stream_us = self.hub.now_us
             if letter == ord("d") or letter == ord("H"):
                 pass
             elif letter == ord("S"):
@@ -271,6 +271,7 @@ class Client(Channel):
             self.keep(data[stop:])
         if replies.owed:
             self._begin(route)
+            self.gather_if_streaming()
         elif stop == size:
             server.release_if_done(self)
 
@@ -332,7 +333,7 @@ class Client(Channel):
         names.add(name, statement)
         out = self._edit(data, at, end)
         route.counters.client_parse_count += 1
-        if server.statements.cache.use(statement.number):
+        if server.statements.use(statement):
             server.statements.confirm(out, name, statement)
         else:
             route.counters.server_parse_count += 1
@@ -348,7 +349,7 @@ class Client(Channel):
         if length >= 1 << 31:
             raise ProtocolError("bad packet header")
         out = self._edit(data, at, stop + 1)
-        if not server.statements.cache.use(statement.number):
+        if not server.statements.use(statement):
             route.counters.server_parse_count += 1
             server.statements.prepare(out, owed.HIDDEN_PREPARE, b"", statement, route.max_statements)
         if data[at] == ord("B"):

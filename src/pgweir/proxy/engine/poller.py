@@ -11,8 +11,11 @@ from typing import Any, Final, final
 
 from mypy_extensions import i64
 
-_EPOLL: Final = hasattr(select, "epoll")
+_epoll: Final[Any] = getattr(select, "epoll", None)
+_now_ns: Final[Any] = time.monotonic_ns
+_EPOLL: Final[bool] = _epoll is not None
 _BATCH: Final = 256
+_GATHER_US: Final = 1000
 
 # poll and epoll agree on these.
 READABLE: Final = 0x001
@@ -30,16 +33,26 @@ class Endpoint:
     def failed(self, error: Exception) -> None:
         raise error
 
+    def flush(self) -> None:
+        """Called after the present batch, if the endpoint has put itself in `Poller.unflushed`."""
+
+    def stop_gathering(self) -> None:
+        """Called about a millisecond after `Poller.limit_gathering`."""
+
 
 class Poller:
     def __init__(self) -> None:
-        self.now_us: i64 = time.monotonic_ns() // 1000
+        self.now_us = _now_us()
         """Read once for each batch of events."""
         self.interrupted = False
         """Set to make `run` return after the present batch."""
-        self._kernel: Any = select.epoll() if _EPOLL else select.poll()
+        self.unflushed: list[Endpoint] = []
+        """A write wakes another process, which may take the core and its caches. So writes come last, together."""
+        self._kernel: Any = _epoll() if _EPOLL else select.poll()
         self._poll: Any = self._kernel.poll
         self._endpoints: list[Endpoint | None] = []
+        self._gathering: list[Endpoint] = []
+        self._gathered_us: i64 = 0
 
     def add(self, fd: int, events: int, endpoint: Endpoint) -> None:
         while len(self._endpoints) <= fd:
@@ -55,20 +68,28 @@ class Poller:
         with suppress(OSError):  # asyncio may have closed it first.
             self._kernel.unregister(fd)
 
+    def limit_gathering(self, endpoint: Endpoint) -> None:
+        if len(self._gathering) == 0:
+            self._gathered_us = self.now_us + _GATHER_US
+        self._gathering.append(endpoint)
+
     def settle(self) -> None:
         """Finish what an event, or other code since the last run, has set off."""
 
     def run(self, timeout_us: i64) -> None:
         """Serve sockets until the time is up or something interrupts."""
         self.interrupted = False
-        self.now_us = time.monotonic_ns() // 1000
+        self.now_us = _now_us()
         until_us = self.now_us + timeout_us
         self.settle()
+        self._flush()
         poll = self._poll
         while True:
             wait_us: i64 = 0 if self.interrupted else until_us - self.now_us
+            if len(self._gathering) > 0:
+                wait_us = min(wait_us, self._end_gathering_if_due())
             batch: list[tuple[int, int]] = poll(float(wait_us) / 1e6, _BATCH) if _EPOLL else poll(float(wait_us) / 1e3)
-            self.now_us = time.monotonic_ns() // 1000
+            self.now_us = _now_us()
             for fd, events in batch:
                 endpoint = self._endpoints[fd]
                 if endpoint is not None:
@@ -77,8 +98,28 @@ class Poller:
                     except Exception as error:
                         endpoint.failed(error)
                     self.settle()
+            self._flush()
             if self.interrupted or self.now_us >= until_us:
                 return
+
+    def _end_gathering_if_due(self) -> i64:
+        """Returns the time that is left."""
+        if self.now_us < self._gathered_us:
+            return self._gathered_us - self.now_us
+        for endpoint in self._gathering:
+            endpoint.stop_gathering()
+        self._gathering.clear()
+        return _GATHER_US
+
+    def _flush(self) -> None:
+        for endpoint in self.unflushed:
+            endpoint.flush()
+        self.unflushed.clear()
+
+
+def _now_us() -> i64:
+    now_ns: i64 = _now_ns()
+    return now_ns // 1000
 
 
 @final

@@ -90,6 +90,7 @@ class Change:
         self.number = number
         self.name = name
         self.statement = statement
+        self.syncs: i64 = 0
 
 
 @final
@@ -98,9 +99,19 @@ class Statements:
 
     def __init__(self, replies: Replies) -> None:
         self.cache = StatementCache()
-        self.changes: deque[Change] = deque()
+        self._changes: deque[Change] = deque()
+        self._preparing: dict[int, Change] = {}
+        """The last unanswered Parse of each statement."""
         self._replies = replies
         self._unclosed: list[int] = []
+
+    def use(self, statement: Statement) -> bool:
+        """Enter a statement in the cache, and say whether the server is sure to have it for the next request."""
+        if not self.cache.use(statement.number):
+            return False
+        change = self._preparing.get(statement.number) if len(self._preparing) > 0 else None
+        # A Parse before the last Sync can be skipped without this request being skipped too.
+        return change is None or change.syncs == self._replies.syncs
 
     def prepare(self, out: BytesWriter, request: u8, name: bytes, statement: Statement, most: i64) -> None:
         """Write what prepares a statement that has just entered the cache, and what closes those that it displaces."""
@@ -114,19 +125,28 @@ class Statements:
         out.write(_close(statement.number))
         self._replies.expect(HIDDEN_CLOSE)
         out.write(message(b"P", statement.name + statement.definition))
-        self._note(Change(request, statement.number, name, statement))
+        change = self._preparing[statement.number] = Change(request, statement.number, name, statement)
+        change.syncs = self._replies.syncs
+        self._note(change)
 
     def confirm(self, out: BytesWriter, name: bytes, statement: Statement) -> None:
         """Write what answers a client's Parse of a statement that the server has."""
         out.write(CLOSE_NOTHING)
         self._note(Change(PREPARED_ALREADY, statement.number, name, statement))
 
+    def done(self) -> Change:
+        """The oldest change has been answered."""
+        change = self._changes.popleft()
+        if self._preparing.get(change.number) is change:
+            del self._preparing[change.number]
+        return change
+
     def undo(self, names: Names | None) -> None:
         """The oldest change has failed or been skipped."""
-        change = self.changes.popleft()
+        change = self.done()
         if change.request == EVICT:
             self._unclosed.append(change.number)
-        elif change.request != PREPARED_ALREADY:
+        elif change.request != PREPARED_ALREADY and change.number not in self._preparing:
             self.cache.forget(change.number)
         if names is not None and names.statements.get(change.name) is change.statement:
             names.remove(change.name)
@@ -135,7 +155,7 @@ class Statements:
         """The server has dropped all statements. Returns the client's names: those that it has sent since."""
         self.cache.clear()
         names = Names()
-        for change in self.changes:
+        for change in self._changes:
             statement = change.statement
             if statement is not None and len(change.name) > 0:
                 names.add(change.name, statement)
@@ -147,4 +167,4 @@ class Statements:
 
     def _note(self, change: Change) -> None:
         self._replies.expect(change.request)
-        self.changes.append(change)
+        self._changes.append(change)

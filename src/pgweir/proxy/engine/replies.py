@@ -22,7 +22,7 @@ CLOSE: Final = 8
 # The proxy's own, whose replies the client must not see.
 HIDDEN_PARSE: Final = 9
 HIDDEN_CLOSE: Final = 10
-# These each have an entry in `Statements.changes`, to be undone if the server does not carry them out.
+# These each have an entry in `Statements`, to be undone if the server does not carry them out.
 PREPARE: Final = 11
 HIDDEN_PREPARE: Final = 12
 PREPARED_ALREADY: Final = 13
@@ -43,6 +43,8 @@ class Replies:
         """The server has failed a request, and ignores all others until a Sync that has not been sent yet."""
         self.doubtful = False
         """A COPY failed, and there is no telling whether it had consumed a Sync."""
+        self.syncs: i64 = 0
+        """How many have been sent. An error undoes nothing that is sent after the next one."""
         self._copying = False
         self._swallowed = False
 
@@ -62,6 +64,7 @@ class Replies:
             self._swallowed = True
         else:
             self._requests.append(SYNC)
+            self.syncs += 1
             self.unsynced = self.skipping = False
 
     def end_copy(self) -> None:

@@ -159,7 +159,7 @@ class Server(Channel):
         else:
             self._forward(data, client)
 
-    def drained(self) -> None:
+    def regulate(self) -> None:
         client = self.client
         if client is not None:
             client.regulate()
@@ -185,27 +185,30 @@ class Server(Channel):
         self.needed = HEADER
         while at + HEADER <= size:
             letter: i64 = data[at]
+            if _is_row(letter):
+                at = _after_rows(data, at)
+                continue
+            self.stream_us = self.hub.now_us
             end = _end_of(data, at)
-            if letter != ord("D") and letter != ord("d"):
-                if end > size and _is_read(letter):
-                    self._await(end - at)
-                    break
-                if letter == ord("Z"):
-                    if end != at + HEADER + 1 or not replies.ready():
-                        raise ProtocolError(_UNEXPECTED)
-                    self.in_transaction = data[at + HEADER] != ord("I")
-                    answered = True
-                    if self.in_transaction and self.route.mode == STATEMENT:
-                        self.remaining = 0
-                        client.send((b"" if out is None else out.getvalue()) + data[copied:at])
-                        self.close(TRANSACTION_BLOCK)
-                        return
-                elif (substitute := self._note(letter, data, at, end, client)) is not None:
-                    if out is None:
-                        out = BytesWriter()
-                    out.write(data[copied:at])
-                    out.write(substitute)
-                    copied = end
+            if end > size and _is_read(letter):
+                self._await(end - at)
+                break
+            if letter == ord("Z"):
+                if end != at + HEADER + 1 or not replies.ready():
+                    raise ProtocolError(_UNEXPECTED)
+                self.in_transaction = data[at + HEADER] != ord("I")
+                answered = True
+                if self.in_transaction and self.route.mode == STATEMENT:
+                    self.remaining = 0
+                    client.send((b"" if out is None else out.getvalue()) + data[copied:at])
+                    self.close(TRANSACTION_BLOCK)
+                    return
+            elif (substitute := self._note(letter, data, at, end, client)) is not None:
+                if out is None:
+                    out = BytesWriter()
+                out.write(data[copied:at])
+                out.write(substitute)
+                copied = end
             at = end
         self.remaining = max(at - size, 0)
         if at < size:
@@ -217,7 +220,9 @@ class Server(Channel):
         if len(data) > 0:
             self.route.counters.sent += len(data)
             client.send(data)
-        if not replies.owed:
+        if replies.owed:
+            self.gather_if_streaming()
+        else:
             self.request_us = self.hub.now_us
             if answered and not replies.unsynced:
                 client.finish(self.route, not self.in_transaction)
@@ -244,7 +249,7 @@ class Server(Channel):
                 raise ProtocolError(_UNEXPECTED)
             replies.strike()
             if request >= owed.PREPARE:
-                self.statements.changes.popleft()
+                self.statements.done()
             if request == owed.PREPARED_ALREADY:
                 return _PARSE_COMPLETE
             if request != owed.PARSE and request != owed.CLOSE and request != owed.PREPARE:
@@ -390,6 +395,18 @@ def _end_of(data: bytes, at: i64) -> i64:
     if length < 4:
         raise ProtocolError("bad packet header from server")
     return at + 1 + length
+
+
+def _is_row(letter: i64) -> bool:
+    return letter == ord("D") or letter == ord("d")
+
+
+def _after_rows(data: bytes, at: i64) -> i64:
+    """The one loop that runs for every row, so it touches nothing else."""
+    last: i64 = len(data) - HEADER
+    while at <= last and _is_row(data[at]):
+        at = _end_of(data, at)
+    return at
 
 
 def _is_read(letter: i64) -> bool:

@@ -37,6 +37,11 @@ def strings(*texts: str) -> bytes:
     return b"".join([encode(text) + b"\0" for text in texts])
 
 
+def startup(parameters: dict[str, str]) -> bytes:
+    pairs = b"".join([strings(name, value) for name, value in parameters.items()])
+    return message(b"", int32(PROTOCOL) + pairs + b"\0")
+
+
 def query(sql: str) -> bytes:
     return message(b"Q", strings(sql))
 
