@@ -21,6 +21,7 @@ policies = st.builds(
     max_size=st.integers(1, 3),
     min_size=st.sampled_from([0, 0, 1]),
     min_idle=st.sampled_from([0, 0, 1]),
+    tops_up_at_sweep=st.booleans(),
     max_idle=st.sampled_from([FOREVER, FOREVER, 1]),
     reserve_size=st.integers(0, 1),
     reserve_after_us=times,

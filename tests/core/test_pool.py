@@ -116,6 +116,17 @@ def test_the_back_off_doubles_up_to_its_maximum(bench):
     assert attempts == [0, 1, 3, 7, 11]
 
 
+@pytest.mark.parametrize(("at_sweep", "at_once"), [(False, 1), (True, 0)])
+def test_the_idle_minimum_is_restored_at_once_or_at_the_next_sweep(bench, at_sweep, at_once):
+    pool = bench.pool(max_size=5, min_idle=1, tops_up_at_sweep=at_sweep, sweep_grain_us=30 * SECOND)
+    pool.keep_minimum(True, 0)
+    pool.opened(bench.effects(Open)[0].conn, 0)
+    assert pool.acquire(Waiter(), 0)
+    assert len(bench.effects(Open)) == at_once
+    bench.wait(pool, 30 * SECOND)
+    assert pool.size == 2
+
+
 def test_a_place_under_a_limit_is_free_only_once_the_evicted_connection_has_closed(bench):
     limit = Limit("max_db_connections", 1)
     idle, starved = bench.pool("a", limit, max_size=1), bench.pool("b", limit, max_size=1)

@@ -18,6 +18,8 @@ class Policy:
     max_size: i64
     min_size: i64 = 0
     min_idle: i64 = 0
+    tops_up_at_sweep: bool = False
+    """Restore `min_idle` only at a sweep and after a close, as HikariCP's `fillPool` does."""
     max_idle: i64 = FOREVER
     """A connection that comes back beyond this many idle ones is closed."""
     reserve_size: i64 = 0

@@ -47,7 +47,7 @@ class Pool:
         self._outbox = outbox
         self._draw = draw
         self._filling = False
-        self._floor: i64 = 0  # The size that replacements restore.
+        self._floor: i64 = 0  # The size that replacements and top-ups restore.
         self._least_idle: i64 = 0
         self._backoff_us: i64 = 0
         self._open_at_us: i64 = -FOREVER
@@ -198,6 +198,7 @@ class Pool:
         for limit in self.limits:
             limit.closing -= 1
         self._forget(conn, now_us)
+        self._top_up(now_us)
         self.advance(now_us)
 
     def tick(self, now_us: i64) -> None:
@@ -225,6 +226,7 @@ class Pool:
     def keep_minimum(self, filling: bool, now_us: i64) -> None:
         """Start or stop opening connections to reach the policy's minimum."""
         self._filling = filling
+        self._top_up(now_us)
         self.advance(now_us)
 
     def configure(self, policy: Policy, now_us: i64) -> None:
@@ -409,8 +411,18 @@ class Pool:
     def _is_short(self) -> bool:
         if not self._filling or self.paused or self.stopped:
             return False
-        spare = self.idle.size + self.opening + self.cleaning - self.waiting
-        return self.live < max(self.policy.min_size, self._floor) or max(spare, 0) < self.policy.min_idle
+        policy = self.policy
+        return self.live < max(policy.min_size, self._floor) or (not policy.tops_up_at_sweep and self._idle_lack() > 0)
+
+    def _idle_lack(self) -> i64:
+        return self.policy.min_idle - max(0, self.idle.size + self.opening + self.cleaning - self.waiting)
+
+    def _top_up(self, now_us: i64) -> None:
+        policy = self.policy
+        if policy.tops_up_at_sweep and self._filling and not self.stopped:
+            self._floor = min(policy.max_size, self.live + max(0, self._idle_lack()))
+            if self._floor < policy.max_size:
+                self._sweep_by(now_us, now_us)
 
     def _is_failing(self) -> bool:
         return self.refusal is not None and self.live == self.opening and not self.paused
@@ -522,6 +534,7 @@ class Pool:
             if conn.expires_us > now_us:
                 next_us = min(next_us, conn.expires_us)
         self._sweep_by(next_us, now_us)
+        self._top_up(now_us)
 
 
 def _expect(conn: Conn, state: State) -> None:
