@@ -8,7 +8,7 @@ PYTEST := $(WITH_SERVERS) $(BIN)/pytest --quiet
 # These also run on the source as it is, which is what a machine with no C compiler gets.
 UNCOMPILED := tests/core tests/sim/test_mechanisms.py
 
-.PHONY: demo test lint bench accuracy clean
+.PHONY: demo test lint bench accuracy clients ramp clean
 
 demo: .venv/.pgweir
 	$(BIN)/pgweir check src/pgweir/examples/fare-service.toml || test $$? = 1
@@ -30,6 +30,13 @@ bench: .venv/.pgweir .venv/.tools
 
 accuracy: .venv/.pgweir .venv/.tools
 	$(WITH_SERVERS) $(BIN)/python -m benchmarks.accuracy
+
+# The HikariCP and pgxpool policies against the real libraries. It needs Debian and a JDK.
+clients: .venv/.pgweir .venv/.tools
+	$(PYTEST) tests/conformance/clients/check_pools.py
+
+ramp: .venv/.pgweir .venv/.tools
+	$(WITH_SERVERS) $(BIN)/python examples/fare-service/ramp.py
 
 clean:
 	rm -rf .venv build dist

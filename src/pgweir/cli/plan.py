@@ -35,10 +35,10 @@ def share(text: str) -> float:
 @format_option("text", "json", "diff")
 @click.option("--save", "saved", type=click.Path(dir_okay=False, path_type=Path), help="Write the planned scenario.")
 def plan(scenario: tuple[Path, ...], headroom: float, scale: float, seed: int, output: str, saved: Path | None) -> None:
-    """Find the smallest settings that meet the goal, and the lines to change.
+    """Find the smallest settings that meet the goal, as a diff.
 
-    SCENARIO is a scenario file, or a folder with a pgweir.toml. The default is the current folder. It prints a diff,
-    and changes none of your files.
+    SCENARIO is a scenario file, or a folder with a pgweir.toml. The default is the current folder. It changes none
+    of your files.
     """
     stack = read_stack(*scenario).scaled(scale)
     with progress_line("planning") as progress:
