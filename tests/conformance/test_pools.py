@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.conformance.cases import callers, layers, open_at_end
+from tests.conformance.cases import callers, layers, open_at_end, summaries
 from tests.tables import pooler
 
 pytestmark = pytest.mark.realtime
@@ -58,6 +58,14 @@ def test_each_sidecar_has_limits_of_its_own(provoke):
 def test_what_a_pool_keeps_after_a_burst(provoke, kind, pool, left):
     trial = provoke(callers([("0.2s", 4), ("0.9s", 0)], "250ms", kind=kind, pool=pool), peak=4)
     assert open_at_end(trial) == [left, left]
+
+
+@pytest.mark.parametrize(("kind", "first_ms"), [("sqlalchemy", 400), ("psycopg", 600)])
+def test_in_sqlalchemy_a_caller_that_asks_again_at_once_overtakes_the_queue(provoke, kind, first_ms):
+    """Two requests, of two transactions each, share one connection."""
+    pair = callers(2, "200ms", duration="0.1s", kind=kind, pool={"max_size": 1}, work={"transactions": 2})
+    for side in summaries(provoke(pair)):
+        assert side.p50_ms == pytest.approx(first_ms, abs=90)
 
 
 def fixed_pools(**options):

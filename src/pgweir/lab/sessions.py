@@ -53,7 +53,10 @@ class PsycopgSession:
         return ran, took
 
     async def command(self, sql: str) -> None:
-        await self.connection.execute(sql.encode(), prepare=False)
+        if sql == "ROLLBACK":  # The method also makes psycopg forget its statements.
+            await self.connection.rollback()
+        else:
+            await self.connection.execute(sql.encode(), prepare=False)
 
     def close(self) -> None:
         """To SQLAlchemy's pool, this object is the connection."""

@@ -51,8 +51,8 @@ class ServerWatch:
                 logins[pid] = at + login_s
             elif event == _REFUSAL:
                 self._events.append((at, "refused", 1))
-            elif since < at:
-                self._events += [(since, "open", 1), (at, "open", -1)]
+            elif since < math.inf:  # However short its stay, it held a slot.
+                self._events += [(min(since, at - 1e-4), "open", 1), (at, "open", -1)]
         self._events += [(since, "open", 1) for since in logins.values()]
         self._events.sort(reverse=True)
 

@@ -48,6 +48,8 @@ class PoolKind(Struct, frozen=True, kw_only=True):
     retry: tuple[float, float] = (1.0, 60.0)
     """The first and the longest back-off, which doubles, after a refused background connect."""
     random_order: bool = False
+    barges: bool = False
+    """A release only wakes the first waiter, so a caller that asks again at once gets there before it."""
     reuse: Literal["lifo", "fifo"] = "lifo"
     lifetime_jitter: float = 0.0
     """Each connection's lifetime is cut by up to this share."""
@@ -215,6 +217,7 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         prepared_off="prepare_threshold=None in connect_args (asyncpg: both statement cache sizes 0)",
         fills=False,
         refusal_wakes=False,
+        barges=True,
         autocommit=False,
         reuse="fifo",
         **_PSYCOPG_DRIVER,

@@ -44,10 +44,15 @@ def test_by_default_hikari_fills_its_pool_and_pgx_connects_on_demand(provoke, ki
     provoke(light, peak=peak)
 
 
-def test_hikaris_minimum_counts_idle_connections_and_pgxs_counts_all(provoke):
-    for kind, peak in (("hikari", 5), ("pgx", 3)):
-        pool = {"min_size": 2, "max_size": 10}
-        provoke(callers(3, "1s", kind=kind, pool=pool, load={"spawn_rate": 5}), peak=peak)
+@pytest.mark.parametrize(("duration", "peak"), [("1s", 3), ("35s", 5)])
+def test_hikari_restores_its_idle_minimum_only_when_it_keeps_house(provoke, duration, peak):
+    """Three connections stay in use, two more should be idle, and the housekeeper comes every 30 s."""
+    pool = {"min_size": 2, "max_size": 10}
+    provoke(callers(3, duration, duration=duration, kind="hikari", pool=pool, load={"spawn_rate": 5}), peak=peak)
+
+
+def test_pgxs_minimum_counts_connections_in_use_too(provoke):
+    provoke(callers(3, "1s", kind="pgx", pool={"min_size": 2, "max_size": 10}, load={"spawn_rate": 5}), peak=3)
 
 
 @both

@@ -82,6 +82,7 @@ class Traffic:
         self.pins = work.in_transaction.value
         self.nests = work.nested.value
         self.resets = service.pool.traits.resets
+        self.barges = service.pool.traits.barges
         self.deadline_us = microseconds(work.deadline.value)
         self.on_deadline = work.on_deadline.value
         self.retries: i64 = work.retries.value
@@ -339,6 +340,9 @@ class Request(Caller):
         elif traffic.resets:
             self._leave_server(session)
             self._errand = Errand.RESET
+            self._begin(session)
+        elif self._left > 0 and traffic.barges and session.process.pool.waiting > 0:
+            self._leave_server(session)
             self._begin(session)
         else:
             self._give_back(session)
