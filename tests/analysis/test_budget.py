@@ -285,5 +285,6 @@ def test_any_stack_gets_five_layers_and_terms_that_add_up(stack):
     if sizes:
         claims = [point.claim for point in sizes.points]
         assert claims == sorted(claims)
-        today = {point.claim for point in sizes.points if point.size == sizes.current}
-        assert today <= {budget.claim.rollout for budget in report.budgets} | {0}
+        if not any(finding.rule == "database-not-listed" for finding in report.findings):
+            today = {point.claim for point in sizes.points if point.size == sizes.current}
+            assert today <= {budget.claim.rollout for budget in report.budgets}

@@ -86,7 +86,7 @@ CASES = [
     ("database-not-listed", "error", POOLER + "databases.shop = {}" + TEN + "database = ?", '"Shop"', '"shop"'),
     ("session-pool-starved", "error", "[pgbouncer]" + SERVICE + "pool.max_size = ?", 21, 20),
     ("session-pool-starved", "error", POOLER + "users.app.pool_mode = ?" + BUSY, '"session"', '"transaction"'),
-    ("session-pool-starved", "error", "[pgbouncer]; [[service]]; threads = 50; pool.kind = ?", '"npgsql"', '"none"'),
+    ("session-pool-starved", "note", '[pgbouncer]; [[service]]; pool.kind = "django"; threads = ?', 21, 20),
     (
         "session-feature-lost",
         "error",

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec import structs
+
 from pgweir.analysis.records import Suppressed
 from pgweir.analysis.rules import RULES
-from pgweir.stack import Finding, Ignore, Severity, nearest
+from pgweir.analysis.rules.registry import flag
+from pgweir.stack import Finding, Ignore, nearest
 
 
 def _key(ignore: Ignore) -> tuple[str, str | None]:
@@ -33,12 +36,5 @@ def stale(ignores: Sequence[Ignore], suppressed: Sequence[Finding]) -> Iterator[
         else:
             message = f"there is no rule called {rule}{nearest(rule, RULES)}"
         at = ignore.rule.origin if ignore.rule else ignore.origin
-        yield Finding(
-            rule="ignore-unused",
-            severity=Severity.WARNING,
-            message=message,
-            file=at.file,
-            line=at.line,
-            source=at.text,
-            help="remove this [[ignore]], or correct it",
-        )
+        found = flag("", message, at, help="remove this [[ignore]], or correct it", sure=False)
+        yield structs.replace(found, rule="ignore-unused")

@@ -24,6 +24,7 @@ COLOURS: Final = {"error": "red", "warning": "yellow", "note": "cyan", "ok": "gr
 _CONTROL: Final = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _ARITHMETIC: Final = re.compile(r" [x+-] .* = ")
 _BETWEEN_TERMS: Final = re.compile(r" (?=[x+-] |= (?:at least )?[0-9])|(?<=[;:,]) (?![^(]*\))")
+_BEFORE_UNIT: Final = re.compile(r"(?<=[0-9]) (?=m?s\b)")
 _GLUE: Final = "\0"
 _LONGEST_LABEL: Final = 18
 
@@ -41,7 +42,7 @@ def printable(text: str) -> str:
 def wrap(text: str, first: str = "", rest: str | None = None) -> str:
     """Unstyled `text` after the prefix `first`, which may be styled. Later lines start with `rest`, or align."""
     lead = " " * len(click.unstyle(first))
-    text = printable(text)
+    text = _BEFORE_UNIT.sub(_GLUE, printable(text))
     if _ARITHMETIC.search(text):  # It is broken between its terms, so that each figure stays with its origin.
         terms = _BETWEEN_TERMS.split(text)
         text = " ".join(term.replace(" ", _GLUE) if len(lead + term) <= width() else term for term in terms)

@@ -5,7 +5,8 @@ from typing import Final
 
 from pgweir.analysis.budget import claim_workings
 from pgweir.analysis.clients import Client, certain, place
-from pgweir.analysis.pools import Pool
+from pgweir.analysis.demand import loaded
+from pgweir.analysis.pools import Limit, Pool
 from pgweir.analysis.records import PHASES
 from pgweir.analysis.rules.registry import flag, rule
 from pgweir.analysis.survey import Survey
@@ -38,7 +39,8 @@ def session_pool_starved(survey: Survey) -> Iterator[Finding]:
 
     A session keeps its server until it disconnects, and an application pool does not disconnect. So each of its
     connections needs a server of its own, whatever the load, and the rest wait until `query_wait_timeout`. A smaller
-    PgBouncer pool only turns PostgreSQL's errors into waits.
+    PgBouncer pool only turns PostgreSQL's errors into waits. It is a note for clients that connect for each request,
+    unless their load is stated, in which case `pool-below-demand` judges it.
 
     Fix: use `pool_mode = transaction`, or shrink the application pools until they fit.
 
@@ -46,29 +48,39 @@ def session_pool_starved(survey: Survey) -> Iterator[Finding]:
     """
     for limit in survey.limits:
         pools = [pool for pool in limit.pools if pool.session and pool.rules.pool_mode.known and limit.known]
-        clients = [client for pool in pools for client in pool.clients if client.keeps_connections]
-        for phase in PHASES:
-            wanted, instances = sum(client.opens[phase] for client in clients), limit.fleet.serving(phase)
-            if wanted <= limit.most * instances:
-                continue
-            rules, pooler = pools[0].rules, limit.fleet.pooler
-            wait = rules.query_wait_timeout.value
-            fate = "wait for ever" if wait == NEVER else f"wait {duration(wait)}, then get {errors.QUERY_WAIT_TIMEOUT}"
-            yield flag(
-                pooler.name,
-                f"in session mode, {plural(wanted, 'pooled client')} of {limit.label}{WHEN[phase]} each need a server"
-                f" whatever the load, and there are {number(limit.most * instances)}",
-                place(rules.pool_mode, pooler),
-                workings=(
-                    *claim_workings([client.term(phase) for client in clients], "clients"),
-                    ("limit", limit.times([plural(instances, "instance")] if instances > 1 else [])),
-                    ("the rest", fate),
-                ),
-                help=f"set pool_mode = transaction, or shrink the application pools to {number(limit.most * instances)}"
-                " in all",
-                sure=certain(rules.pool_mode, limit.value) and limit.fleet.copies.known,
-            )
-            break
+        clients = [client for pool in pools for client in pool.clients]
+        staying = [client for client in clients if client.keeps_connections]
+        unjudged = [client for client in clients if client.keeps_connections or not loaded(client.service)]
+        if found := _starved(limit, pools, staying, lasting=True) or _starved(limit, pools, unjudged, lasting=False):
+            yield found
+
+
+def _starved(limit: Limit, pools: list[Pool], clients: list[Client], *, lasting: bool) -> Finding | None:
+    for phase in PHASES:
+        wanted, instances = sum(client.opens[phase] for client in clients), limit.fleet.serving(phase)
+        if wanted <= (servers := limit.most * instances):
+            continue
+        rules, pooler = pools[0].rules, limit.fleet.pooler
+        wait = rules.query_wait_timeout.value
+        fate = (
+            "wait for ever" if wait == NEVER else f"wait up to {duration(wait)}, then get {errors.QUERY_WAIT_TIMEOUT}"
+        )
+        who, when = ("pooled client", "whatever the load") if lasting else ("client", "while they are connected")
+        return flag(
+            pooler.name,
+            f"in session mode, {plural(wanted, who)} of {limit.label}{WHEN[phase]} each need a server {when}, and"
+            f" there are {number(servers)}",
+            place(rules.pool_mode, pooler),
+            workings=(
+                *claim_workings([client.term(phase) for client in clients], "clients"),
+                ("limit", limit.times([plural(instances, "instance")] if instances > 1 else [])),
+                ("the rest", fate),
+            ),
+            help=f"set pool_mode = transaction, or shrink the application pools to {number(servers)} in all",
+            sure=certain(rules.pool_mode, limit.value) and limit.fleet.copies.known,
+            minor=not lasting,
+        )
+    return None
 
 
 def _mode(pool: Pool) -> str:

@@ -160,7 +160,9 @@ def wait_unbounded(survey: Survey) -> Iterator[Finding]:
     """
     for client in survey.clients.values():
         service, own = client.service, client.service.pool
-        waits = own.kind.known and own.max_size.value < UNLIMITED and own.acquire_timeout.known
+        waits = (
+            own.kind.value not in ("none", "django") and own.max_size.value < UNLIMITED and own.acquire_timeout.known
+        )
         if waits and own.acquire_timeout.value == service.work.deadline.value == NEVER:
             per_call = own.kind.value in ("pgx", "database-sql", "asyncpg")
             yield flag(
