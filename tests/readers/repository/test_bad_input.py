@@ -27,6 +27,8 @@ HEAD = "apiVersion: v1\nkind: ConfigMap\n"
 BOMB = HEAD + "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 30))
 BROKEN = {
     "syntax": (HEAD + "data: [1, 2\n", "not valid YAML"),
+    "tab": (HEAD + "data:\n\ta: b\n", "tab"),
+    "no-break space": (HEAD + "data:\n  a:\xa0b\n  c: d\n", "no-break space"),
     "alias bomb": (BOMB, "aliases"),
     "alias loop": (HEAD + "data: &a [*a]\n", "alias"),
     "nesting": (HEAD + "data: " + "[" * 100_000, "nest"),

@@ -123,11 +123,12 @@ def test_the_variables_of_the_shell_that_runs_pgweir_are_not_used(service, monke
     assert service({"compose.yaml": compose(api=api("${POOL:-6}"))}).pool.max_size.value == 6
 
 
-def test_a_sample_stands_in_for_a_missing_env_file_as_an_assumption(service):
+@pytest.mark.parametrize("sample", [".env.example", ".env.dist", "env.sample"])
+def test_a_sample_stands_in_for_a_missing_env_file_as_an_assumption(service, sample):
     found = service(
         {
             "compose.yaml": compose(api={"image": "acme/api", "env_file": ".env"}),
-            ".env.example": "DB_HOST=db\nDB_PORT=5432\nDB_USER=CHANGE_ME\nDB_POOL_SIZE=12\n",
+            sample: "DB_HOST=db\nDB_PORT=5432\nDB_USER=CHANGE_ME\nDB_POOL_SIZE=12\n",
         }
     )
     assert (found.pool.max_size.value, found.pool.max_size.origin.basis) == (12, Basis.ASSUMED)

@@ -93,6 +93,25 @@ def test_a_fallback_on_sqlite_does_not_hide_a_pool_whose_url_is_not_seen(service
     assert (found.name, found.pool.max_size.value, found.via.known) == ("api", 12, False)
 
 
+def test_a_command_that_names_a_module_ties_an_image_to_its_project_and_uvicorn_run_is_followed(stacks):
+    env = {"DATABASE_URL": URL}
+    found = stacks(
+        {
+            "compose.yaml": compose(one={"image": "engine", "command": "python -m shop.serve", "environment": env}),
+            "a/Pipfile": "",
+            "a/shop/serve.py": "import uvicorn\nuvicorn.run('shop.web:app', workers=3)",
+            "a/shop/web.py": f"{ENGINE}engine = create_engine(os.environ['DATABASE_URL'], pool_size=2)",
+            "b/Pipfile": "",
+            "b/db.py": f"{ENGINE}engine = create_engine('{URL}')",
+        }
+    )
+    assert (found[0].services[0].pool.max_size.value, found[0].services[0].processes.value) == (12, 3)
+
+
+def test_a_driver_for_postgresql_is_enough_to_report_a_pool_of_which_nothing_is_known(service):
+    assert not service({"db.py": "import asyncpg\nasyncpg.create_pool(url(), max_size=size())"}).pool.max_size.known
+
+
 def test_flask_sqlalchemy_takes_its_options_from_the_configuration(service):
     code = f"SQLALCHEMY_DATABASE_URI = '{URL}'\nSQLALCHEMY_ENGINE_OPTIONS = {{'pool_size': 4, 'max_overflow': 1}}"
     assert service({"config.py": code}).pool.max_size.value == 5
@@ -137,6 +156,11 @@ def test_djangos_settings_module_is_the_containers(service):
     assert (found.via.value, found.pool.max_size.value) == ("postgres", 4)
 
 
+def test_settings_for_tests_do_not_stand_in_for_missing_ones(stacks):
+    (found,) = stacks({"compose.yaml": started("gunicorn x"), "shop/ci_settings.py": DJANGO})
+    assert not found.services[0].pool.kind.known
+
+
 def test_a_django_pool_with_persistent_connections_is_rejected(stack):
     settings = DJANGO + 'DATABASES["default"].update(CONN_MAX_AGE=60, OPTIONS={"pool": True})'
     assert "persistent" in messages(stack({"settings.py": settings}), "config-rejected")[0]
@@ -155,6 +179,8 @@ def test_a_django_pool_with_persistent_connections_is_rejected(stack):
         ("sh -c 'python manage.py migrate && gunicorn -w $${N:-7} shop.wsgi'", {}, 7, 1),
         ("./start.sh web", {"N": 2}, 2, 1),
         ("./start.sh worker", {}, 12, 1),
+        ("sh -c 'if [ -z \"$$N\" ]; then N=3; fi; gunicorn -w $$N x'", {}, 3, 1),
+        ("sh -c 'if [ -f /big ]; then N=30; fi; gunicorn -w $$N x'", {}, None, 1),
         ("uvicorn shop.asgi:app --workers 4", {}, 4, None),
         ("celery -A shop worker -c 8", {}, 8, 1),
         ("celery -A shop worker --autoscale=10,2", {}, 10, 1),
@@ -176,6 +202,17 @@ def test_workers_are_counted_from_the_command(service, command, env, processes, 
     )
     assert (found.processes.value if found.processes.known else None) == processes
     assert (found.threads and found.threads.value) == threads
+
+
+def test_the_programs_of_a_supervisor_are_added_up(service):
+    found = service(
+        {
+            "Dockerfile": "FROM python\nCOPY all.conf /etc/\nCMD supervisord -c /etc/all.conf",
+            "all.conf": "[program:a]\ncommand=gunicorn -w 4 x\n[program:b]\ncommand=python -m celery worker -c 3",
+            "settings.py": DJANGO,
+        }
+    )
+    assert (found.processes.value, found.threads.value) == (7, 1)
 
 
 def test_a_procfile_gives_workers_but_not_copies(service):

@@ -152,6 +152,11 @@ def test_what_stops_the_application_is_rejected(stack, line):
     assert messages(stack({"application.yml": f"{spring(10)}      {line}\n"}), "config-rejected")
 
 
+def test_quotes_in_a_properties_file_are_rejected_and_the_number_that_was_meant_is_used(stack):
+    found = stack({"application.properties": PROPERTIES + 'spring.datasource.hikari.maximum-pool-size="25"'})
+    assert (found.services[0].pool.max_size.value, found.findings[0].rule) == (25, "config-rejected")
+
+
 def test_what_hikaricp_silently_corrects_is_reported_and_corrected(stack):
     found = stack({"application.yml": spring(10) + "      max-lifetime: 1800\n      leak-detection-threshold: 60\n"})
     pool = found.services[0].pool

@@ -60,6 +60,12 @@ def test_prisma_7_ignores_the_limit_in_its_url(stack):
     assert messages(found, "setting-ignored")
 
 
+def test_each_connection_string_of_npgsql_is_a_pool(stack):
+    env = {f"ConnectionStrings__{name}": f"Host={host};Maximum Pool Size=20" for name, host in ("Aa", "Bb", "Cb")}
+    found = stack({"compose.yaml": compose(api={"build": ".", "environment": env}), "Api.csproj": "Npgsql"})
+    assert [(one.via.value, one.pool.max_size.value) for one in found.services] == [("a", 20), ("b", 20)]
+
+
 NODE = {"package.json": '{"dependencies": {"pg": "^8"}}'}
 GO = {"go.mod": "require github.com/jackc/pgx/v5 v5.7.0"}
 

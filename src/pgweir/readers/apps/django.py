@@ -66,7 +66,8 @@ def _in_force(start: Start, modules: Modules) -> str | None:
             if not (chosen or len(candidates) < 2 or environment_in(name_of(candidates[0])) != "prod"):
                 start.tree.note("assumed", file, f"is the settings module, since {VARIABLE} is not set")
             return file
-    return next(iter(candidates), None)
+    usable = (file for file in candidates if file in start.tree.named or environment_in(name_of(file)) != "test")
+    return next(usable, None)
 
 
 def _defaults(start: Start) -> Iterator[str]:

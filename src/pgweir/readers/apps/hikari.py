@@ -39,12 +39,14 @@ def _plain(text: Text, spelling: str, findings: list[Finding]) -> Text:
     """The number that was meant. These keys bind to setters that take an `int` or a `long`, and nothing else."""
     if not text.known or re.fullmatch(r"\s*\+?[0-9]+\s*|#\{.*", text.value):
         return text
-    match = re.match(r"\s*-?([0-9]{1,9}) ?(ms|s|m|h)?", text.value)
+    match = re.match(r"""\s*["']?-?([0-9]{1,9}) ?(ms|s|m|h)?["']?""", text.value)
     meant = text.saying(str(int(match[1]) * _UNITS[match[2] or "ms"])) if match else text
     origin = text.origin(quote=bool(match and match[0] == text.value))
     help = f"write {meant.value}" if match else ""
     if text.value.startswith("-") and "${" in text.form:
         help = "a placeholder's default follows a bare colon: remove the -"
+    elif match and match[0].startswith(("'", '"')):
+        help = "in a .properties file quotes are part of the value: remove them"
     elif "#" in text.value:
         help = "move the comment to a line of its own"
     what = "a whole number" if "size" in spelling or "minimum" in spelling else "a whole number of milliseconds"

@@ -17,12 +17,13 @@ _NO_POOL: Final = frozenset((
     "mailpit", "flower", "watchtower", "ollama",
     # These do connect, but only once or now and then.
     "exporter", "grafana", "pgadmin", "pgadmin4", "adminer", "pgweb", "pghero", "backup", "backups", "flyway",
-    "liquibase", "dbmate", "postgres", "postgresql", "psql",
+    "liquibase", "dbmate", "pgbackrest", "postgres", "postgresql", "psql",
 ))  # fmt: skip
 _BARE: Final = frozenset(("busybox", "alpine", "curl"))
 _PRODUCTS: Final = frozenset((
     "keycloak", "authentik", "zitadel", "metabase", "superset", "hasura", "postgrest", "supabase", "n8n", "airflow",
     "temporalio", "prefect", "sonarqube", "kong", "debezium", "unleash", "gitea", "mlflow", "langfuse", "litellm",
+    "pgpool", "pgpool2", "pgcat", "pgdog", "odyssey", "gotrue",
 ))  # fmt: skip
 _MIGRATION_NAME: Final = re.compile(r"\b(?:migrat(?:e|ions?|or)|db-?(?:init|setup)|init-?db|seed(?:er)?)\b")
 _MIGRATION_WORDS: Final = frozenset(("alembic", "migrate", "db:migrate", "db:prepare", "flyway", "liquibase"))

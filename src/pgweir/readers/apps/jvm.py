@@ -71,5 +71,5 @@ def clients(start: Start) -> list[Client]:
         url = re.search(r'"(jdbc:[^"\n]*+)"', site.file.value)
         where = variables.address_in(start.env) or (address.parse(site.file.group(url, 1)) if url else None)
         if not where.foreign if where else start.project.holding(BUILD_FILES, "postgres"):
-            found.append(Client(where or address.Address(scheme="postgres"), site.pool(start)))
+            found.append(Client(where or address.POSTGRES, site.pool(start)))
     return found

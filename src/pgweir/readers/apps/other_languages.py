@@ -10,7 +10,7 @@ from pgweir.readers.apps import urls, variables
 from pgweir.readers.apps.model import Client, Project, Start
 from pgweir.readers.syntax import address
 from pgweir.readers.syntax.address import Address
-from pgweir.readers.syntax.text import Text, first, ignored
+from pgweir.readers.syntax.text import Env, Text, first, ignored
 from pgweir.stack import KINDS, AppPool, Basis, Value
 
 MANIFESTS: Final = r"package\.json|go\.mod|.*\.csproj|Cargo\.toml"
@@ -63,7 +63,16 @@ def clients(start: Start) -> list[Client]:
         pool = _sized_in_code(start, pool, kind, at)
     elif not where.scheme:
         pool = pool.with_(max_size=at.unknown(1, "the URL that sizes it is not in these files"))
-    return [Client(where, pool)]
+    elif kind == "npgsql" and len(several := _connection_strings(start.env)) > 1:
+        return [Client(one, urls.pool(one, kind, at.place), name) for name, one in several.items()]
+    return [Client(where.over(address.POSTGRES) if kind else where, pool)]
+
+
+def _connection_strings(env: Env) -> dict[str, Address]:
+    """By the name of their variable. Npgsql keeps a pool for each one that differs."""
+    names = {text.value: name for name, text in env.items()}.values()
+    parsed = {name.rpartition("__")[2]: address.parse(env[name]) for name in names}
+    return {name: where for name, where in parsed.items() if where and where.scheme == "postgres:ado"}
 
 
 def _sized_in_code(start: Start, pool: AppPool, kind: str, at: Text) -> AppPool:

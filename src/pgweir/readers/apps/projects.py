@@ -33,7 +33,7 @@ class Projects:
         roots |= {*tree.roots, *_implied_roots(tree, roots)}
         self._by_folder = {folder: Project(tree, folder) for folder in sorted(roots)}
         for folder, names in tree.inside.items():
-            project = self._around(folder) or self._by_folder.setdefault(folder, Project(tree, folder))
+            project = self.around(folder) or self._by_folder.setdefault(folder, Project(tree, folder))
             project.files |= {join(folder, name): None for name in names}
         self._by_word: dict[str, list[Project]] = defaultdict(list)
         self._names = {project: _names(project) for project in self._by_folder.values()}
@@ -45,7 +45,7 @@ class Projects:
     def __iter__(self) -> Iterator[Project]:
         return (project for project in self._by_folder.values() if project.files)
 
-    def _around(self, folder: str) -> Project | None:
+    def around(self, folder: str) -> Project | None:
         return next((self._by_folder[above] for above in upwards(folder) if above in self._by_folder), None)
 
     def learn(self, containers: Iterable[Container]) -> None:
@@ -110,7 +110,7 @@ class Projects:
 
     def _source_of(self, path: str) -> Project | None:
         """The project whose code, or built archive, is at this path. Its nginx.conf or its logs are neither."""
-        project = self._around(path)
+        project = self.around(path)
         if not project or not self._has_code(project):
             return None
         if path == project.folder or re.search(r"\.[jw]ar$|(?:^|/)(?:src|target|build|dist)(?:/|$)", path):

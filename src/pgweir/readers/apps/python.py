@@ -48,7 +48,8 @@ def _code(project: Project, modules: Modules, entries: Sequence[str], *, imports
         return [text.file for text in filter(None, map(project.tree.read, files)) if _has_site(text.value)]
 
     reached = modules.reachable(entries)
-    if not (files := sites(reached)) and (imports_by_name or not entries):
+    serves = ("uvicorn.run(" in text.value for text in filter(None, map(project.tree.read, entries)))
+    if not (files := sites(reached)) and (imports_by_name or not entries or any(serves)):
         own = project.called(r".*\.py")
         reached = [file for file in own if file in project.tree.named or not _is_one_off(project, file)]
         files = sites(reached)
@@ -62,7 +63,7 @@ def _has_site(text: str) -> bool:
 
 def clients(start: Start, modules: Modules) -> list[Client]:
     project, entries = start.project, tuple(_entries(start, modules))
-    by_name = bool(start.launch.calls("celery", "arq", "rq", "dramatiq"))
+    by_name = bool(start.launch.calls("celery", "arq", "rq", "dramatiq", "procrastinate", "taskiq"))
     code = project.once((entries, by_name), lambda: _code(project, modules, entries, imports_by_name=by_name))
     if not (files := code.sites):
         return []

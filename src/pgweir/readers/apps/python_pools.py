@@ -10,7 +10,7 @@ from pgweir.readers.apps.model import Client, Start, in_options, names, seconds
 from pgweir.readers.apps.python_evaluator import Call
 from pgweir.readers.apps.python_values import External, Literal, Val, is_none, text_of, truth
 from pgweir.readers.syntax import address
-from pgweir.readers.syntax.address import Address
+from pgweir.readers.syntax.address import POSTGRES, Address
 from pgweir.readers.syntax.text import Text
 from pgweir.stack import KINDS, UNLIMITED, AppPool, Basis, Origin, Value, rejected
 
@@ -29,13 +29,13 @@ def client(start: Start, call: Call) -> Client | None:
         return _asyncpg(start, call)
     if call.name.startswith("psycopg_pool"):
         driver = mapping(call.named.get("kwargs"))
-        where = _address(next(iter(call.arguments), call.named.get("conninfo")), driver, call.at)
+        where = _address(next(iter(call.arguments), call.named.get("conninfo")), driver, call.at).over(POSTGRES)
         pool = psycopg(start, call.named, call.at).with_(prepared_statements=_prepares(driver))
         return Client(where, pool, traits=startup(where, driver))
     if call.name.startswith("psycopg2"):
         options = dict(zip(("minconn", "maxconn", "dsn"), call.arguments, strict=False)) | call.named
         pool = AppPool.of("", call.at.place, max_size=text_of(options.get("maxconn"), call.at).count(1))
-        return Client(_address(options.get("dsn"), options, call.at), pool)
+        return Client(_address(options.get("dsn"), options, call.at).over(POSTGRES), pool)
     return None
 
 
@@ -109,7 +109,7 @@ def _asyncpg(start: Start, call: Call) -> Client:
     if cache := given(options, "statement_cache_size", at):
         size = cache.count()
         pool = pool.with_(prepared_statements=Value(size.known and size.value > 0, size.origin))
-    where = _address(next(iter(call.arguments), options.get("dsn")), options, at)
+    where = _address(next(iter(call.arguments), options.get("dsn")), options, at).over(POSTGRES)
     return Client(where, _checked(start, pool), traits=startup(where, options))
 
 

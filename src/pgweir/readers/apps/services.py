@@ -28,10 +28,11 @@ from pgweir.readers.deploy.launch import Launch
 from pgweir.readers.deploy.model import Container, Workload
 from pgweir.readers.syntax.address import Address
 from pgweir.readers.syntax.text import Text, hole
-from pgweir.readers.tree import Tree, name_of
+from pgweir.readers.tree import Tree, folder_of, name_of
 from pgweir.stack import UNLIMITED, AppPool, Basis, Finding, Service, unknown
 
 _MANIFESTS: Final = rf"{other_languages.MANIFESTS}|{jvm.BUILD_FILES}|requirements.*|pyproject\.toml"
+_URL_VARIABLES: Final = ("DATABASE_URL", "DATABASE_URI", "DB_URL", "SQLALCHEMY_DATABASE_URI")
 _MAY_CONNECT: Final = r'(?i)postg|psycopg|\bpg\b|pgx|sql|prisma|jdbc|jpa|django|orm\b|workspace:|"\*"|-r |project\('
 
 
@@ -99,9 +100,7 @@ class Applications:
         """An application that nothing here deploys. Its Dockerfile may still say how it is started."""
         bare = Container(name=project.name, origin=Text("", next(iter(project.files))).place, env=env)
         start = self._start(project, bare, findings)
-        if not (
-            clients := self._clients(start, []) or self._given_a_url(start, "DATABASE_URL is not set in these files")
-        ):
+        if not (clients := self._clients(start, []) or self._given_a_url(start, "its URL is not set in these files")):
             return []
         is_named = project.folder not in self._tree.roots and self._tree.roots
         name = project.name if is_named or project.called(_MANIFESTS + "|Gemfile") else "app"
@@ -112,7 +111,15 @@ class Applications:
         container, name = running.container, running.workload.name
         if container.build:
             return self.projects.built_from(container, name)
-        return None if images.is_a_product(container) else self.projects.named_by(container, name)
+        if images.is_a_product(container):
+            return None
+        return self.projects.named_by(container, name) or self._with_module(container.command)
+
+    def _with_module(self, command: Sequence[Text]) -> Project | None:
+        """The project that has the one module that a command such as `python -m shop.worker` can mean."""
+        dotted = (match[1] for word in command if (match := re.fullmatch(r"(\w+(?:\.\w+)+)(?::.*)?", word.value)))
+        files = [file for name in dotted for file in self._modules.ending_in(name.replace(".", "/"))]
+        return self.projects.around(folder_of(files[0])) if len(files) == 1 else None
 
     @cached_property
     def _connecting(self) -> list[tuple[Project, Address]]:
@@ -144,7 +151,7 @@ class Applications:
         mounted = filter(None, (container.file(tree, path) for path in paths))
         clients = self._clients(start, [text for text in mounted if text.file not in start.project.files])
         if not clients and container.missing:
-            clients = self._given_a_url(start, f"DATABASE_URL may be set in {container.missing[0]}, which is not here")
+            clients = self._given_a_url(start, f"its URL may be set in {container.missing[0]}, which is not here")
         if project:
             self.deployed.add(project.folder)
         if not clients and not _is_ruled_out(start.project):
@@ -180,9 +187,9 @@ class Applications:
 
     def _given_a_url(self, start: Start, why: str) -> list[Client]:
         """Code that falls back on SQLite, but needs a driver for PostgreSQL, is given a URL by what is not seen."""
-        if "DATABASE_URL" in start.env or not start.project.holding(_MANIFESTS, "psycopg|asyncpg"):
+        if variables.address_in(start.env) or not start.project.holding(_MANIFESTS, "psycopg|asyncpg"):
             return []
-        return self._clients(structs.replace(start, env={**start.env, "DATABASE_URL": hole(why)}), [])
+        return self._clients(structs.replace(start, env={**start.env, **dict.fromkeys(_URL_VARIABLES, hole(why))}), [])
 
     def _services(self, workload: Workload, start: Start, clients: list[Client]) -> list[Connected]:
         started = workers(start, self._modules, clients[0].pool)

@@ -1,7 +1,7 @@
 """How many processes a command starts, and how many requests each handles at once."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Final
 
 from msgspec import Struct
@@ -34,8 +34,8 @@ class Workers(Struct, frozen=True):
 
 def workers(start: Start, modules: Modules, pool: AppPool) -> Workers:
     """By the command that starts them or, if that is not known, by what is usual where such a pool is used."""
-    if started := _by_command(start, modules):
-        return started
+    if started := list(_by_command(start, modules)):
+        return _together(started) if start.launch.is_supervised else started[0]
     if pool.kind.value == "rails" and not start.launch.commands and _puma_file(start):
         return _puma(start, modules)
     if count := first(start.env, "WEB_CONCURRENCY", "GUNICORN_WORKERS", "UVICORN_WORKERS", "WORKERS", "API_WORKERS"):
@@ -45,17 +45,26 @@ def workers(start: Start, modules: Modules, pool: AppPool) -> Workers:
     return Workers(unknown(1, "the command that starts its workers is not in these files"))
 
 
-def _by_command(start: Start, modules: Modules) -> Workers | None:
+def _by_command(start: Start, modules: Modules) -> Iterator[Workers]:
+    """For each program that is found, or for each of its commands if they all run."""
     for program, read in _PROGRAMS.items():
         calls = start.launch.calls(program)
         # A script that can start a server either way reloads it only in development.
         calls = [call for call in calls if not any(word.value == "--reload" for word in call)] or calls
-        if found := [each for call in calls if (each := read(start, modules, call))]:
+        found = [each for call in calls if (each := read(start, modules, call))]
+        if start.launch.is_supervised or len({each.processes.value for each in found}) < 2:
+            yield from found
+        else:
             least = min(found, key=lambda each: each.processes.value)
-            if all(each.processes.value == least.processes.value for each in found):
-                return least
-            return Workers(unknown(least.processes.value, f"{program} is started in several ways"), least.threads)
-    return None
+            yield Workers(unknown(least.processes.value, f"{program} is started in several ways"), least.threads)
+
+
+def _together(several: Sequence[Workers]) -> Workers:
+    counts = [each.processes for each in several]
+    origin = next((count.origin for count in counts if not count.known), counts[0].origin)
+    threads = [each.threads for each in several if each.threads]
+    most = max(threads, key=lambda count: count.value) if len(threads) == len(several) else None
+    return Workers(Value(min(sum(count.value for count in counts), _MOST), origin), most)
 
 
 def _default(value: int, program: str) -> Value[int]:
@@ -70,7 +79,8 @@ def _count(text: Text | None, otherwise: Value[int]) -> Value[int]:
 
 def _config_file(start: Start, path: str) -> str | None:
     wanted = path.removeprefix("python:").replace(".", "/") + ".py" if path.startswith("python:") else path
-    return min(start.project.called(re.escape(name_of(wanted))), key=len, default=None)
+    namesakes = start.project.called(re.escape(name_of(wanted)))
+    return min(namesakes, key=lambda file: (not file.endswith(wanted.removeprefix("./")), len(file)), default=None)
 
 
 def _gunicorn(start: Start, modules: Modules, call: Command) -> Workers:
@@ -174,10 +184,13 @@ def _pm2(start: Start, modules: Modules, call: Command) -> Workers:
 
 def _single(start: Start, modules: Modules, call: Command) -> Workers | None:
     """A script is one process, unless it starts a server itself. One that another command follows only prepares."""
-    if call[-1] is not start.launch.commands[-1][-1]:
+    is_wrapper = any(shell.program(word) in _PROGRAMS for word in call[1:])  # As in `python -m gunicorn`.
+    if is_wrapper or call[-1] is not start.launch.commands[-1][-1]:
         return None
     script = next((word for word in call if word.value.endswith(".py")), None)
-    file = script and _config_file(start, script.value)
+    module = option(call, "-m")
+    path = script.value if script else f"python:{module.value}" if module else None
+    file = path and _config_file(start, path)
     text = start.tree.read(file) if file else None
     if text and (match := re.search(r"uvicorn\.run\([^)]*\bworkers *= *([^,)\n]+)", text.value)):
         return Workers(text.group(match, 1).named("workers").count(1, _MOST))

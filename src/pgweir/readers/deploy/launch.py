@@ -27,6 +27,8 @@ class Launch:
         self._tree, self._container = tree, container
         self.env = dict(container.env)
         self.commands: list[list[Text]] = []
+        self.is_supervised = False
+        """Whether its commands run side by side, and are not steps or branches of a script."""
         self._scripts = 0
         self._run(container.command)
 
@@ -73,20 +75,25 @@ class Launch:
 
     def _interpret(self, script: Text, arguments: list[Text]) -> None:
         self.env |= {str(number): word for number, word in enumerate(arguments, 1)}
-        branches = 0
+        conditions: list[str] = []
         for words in shell.commands(_chosen_case(script, arguments)):
-            branches += (words[0].value in ("if", "case")) - (words[0].value in ("fi", "esac"))
+            if words[0].value in ("if", "case"):
+                conditions.append(" ".join(word.value for word in words))
+            elif words[0].value in ("fi", "esac"):
+                del conditions[-1:]
             while words and (words[0].value in _PREFIXES or re.match(r"\w+=", words[0].value)):
                 if assigned := shell.assignment(words.pop(0)):
-                    self._assign(assigned[0], shell.expand(assigned[1], self.env), conditional=branches > 0)
+                    self._assign(assigned[0], shell.expand(assigned[1], self.env), conditions)
             self._run([part for word in words for part in self._expanded(word)])
 
-    def _assign(self, name: str, value: Text, *, conditional: bool) -> None:
-        if not conditional:
+    def _assign(self, name: str, value: Text, conditions: list[str]) -> None:
+        """A branch that asks about the variable itself supplies its default. Any other may or may not be taken."""
+        if not conditions:
             self.env[name] = value
-        elif name not in self._container.env:  # Scripts mostly branch to supply what the container leaves unset.
-            same = self.env.get(name, value).value == value.value
-            self.env[name] = value if same else hole(f"a start-up script chooses {name}", value)
+        elif name not in self._container.env:
+            is_default = conditions[-1].startswith("case") or name in conditions[-1]
+            agrees = is_default and self.env.get(name, value).value == value.value
+            self.env[name] = value if agrees else hole(f"a start-up script chooses {name}", value)
 
     def _expanded(self, word: Text) -> list[Text]:
         value = shell.expand(word, self.env)
@@ -98,6 +105,7 @@ class Launch:
         config = config or self._container.file_called(self._tree, r"supervisor.*\.conf")
         if config and self._scripts < _MAX_SCRIPTS:
             self._scripts += 1
+            self.is_supervised = True
             for match in re.finditer(r"^command *= *(.*)", config.value, re.MULTILINE):
                 self._run(shell.words(config.group(match, 1)))
 

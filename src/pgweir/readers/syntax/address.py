@@ -73,6 +73,10 @@ class Address(Struct, frozen=True):
         return structs.replace(self, **missing, parameters=parameters, scheme=self.scheme or other.scheme)
 
 
+POSTGRES: Final = Address(scheme="postgres")
+"""What a driver for PostgreSQL says about an address."""
+
+
 def parse(text: Text) -> Address | None:
     """The address that the text spells, or None if it is not a connection string."""
     if len(text.value) > MAX_LENGTH:

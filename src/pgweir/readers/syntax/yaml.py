@@ -91,9 +91,20 @@ def documents(text: Text, duplicates: list[Text] | None = None) -> list[Node]:
         return list(_build(text, [] if duplicates is None else duplicates))
     except yaml.MarkedYAMLError as error:
         line = text.line + error.problem_mark.line if error.problem_mark else None
-        raise InputError(f"is not valid YAML: {error.problem}", text.file, line) from None
+        raise InputError(f"is not valid YAML: {_plainly(error, text)}", text.file, line) from None
     except yaml.YAMLError:
         raise InputError("is not valid YAML: it holds a control character", text.file) from None
+
+
+def _plainly(error: yaml.MarkedYAMLError, text: Text) -> str:
+    """libyaml does not name the characters that cannot be seen."""
+    lines = text.value.split("\n")
+    at = error.problem_mark.line if error.problem_mark else len(lines)
+    if at < len(lines) and lines[at].lstrip(" ").startswith("\t"):
+        return "this line is indented with a tab"
+    if any(":\xa0" in line for line in lines[max(0, at - 1) : at + 1]):
+        return "a colon here or just above is followed by a no-break space"
+    return error.problem or ""
 
 
 def _build(text: Text, duplicates: list[Text]) -> Iterator[Node]:
