@@ -2,10 +2,12 @@
 
 Every pool holds real connections to a local PostgreSQL, and sends nothing on them: SQLAlchemy's rollback and asyncpg's
 reset query on release are turned off. A figure is the time of one acquire and one release, made by a pair of calls,
-which is each peer's fastest form. The pools take turns, each keeps its best round, and the peer shown is the fastest.
+which is each peer's fastest form. The pools take turns, and the peer shown is the fastest. Each keeps its best round,
+or when contended its median one.
 
-"Contended" is 16 threads or 64 tasks on 4 connections. Each gives up the processor while it holds one, as a query
-would. The figure is wall time per checkout, that switch included.
+"Contended" is 16 threads or 64 tasks on 4 connections, and the figure is wall time per checkout. A task gives way while
+it holds a connection, or none would ever wait. Threads are run both without that and "yielding". Then a pool with a
+fair queue must wake a thread for each checkout, whereas SQLAlchemy lets the thread that is running take it again.
 
 "Deep" makes each checkout from ten fresh frames, which is more than the tracker records. Both sides' figures include
 those calls. The cost of `watch` is the difference between a pool and its watched twin.
@@ -14,6 +16,8 @@ those calls. The cost of `watch` is the difference between a pool and its watche
 import asyncio
 import os
 import resource
+import statistics
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack
@@ -32,6 +36,7 @@ from pgweir.lab.servers import Postgres
 
 SIZE = 4
 ROUNDS = 50
+CONTENDED_ROUNDS = 7
 DEPTH = 10
 CHECKOUTS = 10_000_000
 OURS, TRACKED, BARE = "pgweir", "pgweir, tracking", "SQLAlchemy pool"
@@ -57,17 +62,24 @@ def deep(acquire, release, count=500):
     return (time.perf_counter() - start) / count
 
 
-def contended(acquire, release, threads=16, each=200):
-    def work(_):
-        for _ in range(each):
-            connection = acquire()
-            os.sched_yield()
-            release(connection)
+def contended(acquire, release, hold=int, threads=16, seconds=0.15):
+    """For a fixed time, as with a fixed count the first threads would be done before the last had begun."""
 
-    start = time.perf_counter()
+    def work(_):
+        count = 0
+        gate.wait()
+        while time.perf_counter() < start + seconds:
+            for _ in range(10):
+                connection = acquire()
+                hold()
+                release(connection)
+            count += 10
+        return count
+
+    gate, start = threading.Barrier(threads), time.perf_counter()
     with ThreadPoolExecutor(threads) as executor:
-        list(executor.map(work, range(threads)))
-    return (time.perf_counter() - start) / (threads * each)
+        count = sum(executor.map(work, range(threads)))
+    return (time.perf_counter() - start) / count
 
 
 async def alone_async(acquire, release, count=200):
@@ -106,6 +118,10 @@ def with_watched_twins(pools, twins):
             pgweir.watch(pool)
             pools[name + WATCHED] = twins[name]
     return {name: calls(pool) for name, (pool, calls) in pools.items()}
+
+
+def without_twins(pools):
+    return {name: calls for name, calls in pools.items() if not name.endswith(WATCHED)}
 
 
 def sync_pools(postgres, stack):
@@ -156,10 +172,10 @@ def connect_and_close(engine):
     return engine.connect, methodcaller("close")
 
 
-def race(job, pools, rounds):
-    """Each pool's best round, in microseconds."""
+def race(job, pools, rounds, pick=min):
+    """In microseconds."""
     results = [{name: job(*calls) for name, calls in pools.items()} for _ in range(rounds)]
-    return {name: min(times[name] for times in results) * 1e6 for name in pools}
+    return {name: pick(times[name] for times in results) * 1e6 for name in pools}
 
 
 def against_the_fastest(case, times, ours, factor):
@@ -169,9 +185,9 @@ def against_the_fastest(case, times, ours, factor):
 
 
 def compare(style, pools, run_alone, run_deep, run_contended):
-    unwatched = {name: calls for name, calls in pools.items() if not name.endswith(WATCHED)}
+    unwatched = without_twins(pools)
     flat, nested = race(run_alone, unwatched, ROUNDS), race(run_deep, pools, ROUNDS)
-    crowd = race(run_contended, unwatched, ROUNDS // 5)
+    crowd = race(run_contended, unwatched, CONTENDED_ROUNDS, statistics.median)
     yield against_the_fastest(f"Pool, {style}, alone", flat, OURS, 2)
     yield against_the_fastest(f"Pool, {style}, contended", crowd, OURS, 2)
     yield against_the_fastest(f"Pool with leak tracking, {style}, alone, deep", nested, TRACKED, 1)
@@ -198,6 +214,9 @@ def measure() -> list[Row]:
             pools = sync_pools(postgres, stack)
             memory = growth(*pools[TRACKED])
             rows = list(compare("sync", pools, alone, deep, contended))
+            yielding = partial(contended, hold=os.sched_yield)
+            times = race(yielding, without_twins(pools), CONTENDED_ROUNDS, statistics.median)
+            rows.insert(2, against_the_fastest("Pool, sync, contended, yielding", times, OURS, 2))
         with asyncio.Runner() as runner:
             stack = AsyncExitStack()
             pools = runner.run(async_pools(postgres, stack))

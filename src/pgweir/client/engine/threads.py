@@ -9,7 +9,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from threading import TIMEOUT_MAX, Lock, Thread
 from time import monotonic, sleep
-from typing import Any, final
+from typing import Any, Final, final
 
 from pgweir.client.drivers import BROKEN
 from pgweir.client.engine.ledger import Claim
@@ -18,6 +18,9 @@ from pgweir.client.jobs import roll_back
 from pgweir.core.effects import Effect
 from pgweir.core.parts import Conn
 from pgweir.core.policy import Policy
+
+_WAKING_US: Final = 5
+"""About the least that it takes to wake a thread."""
 
 
 @final
@@ -48,13 +51,16 @@ class ThreadLender(Lender):
         if claim is None or (conn := claim.conn) is None:
             return
         slot: Slot = conn.data
-        status = BROKEN
+        status, contended = BROKEN, self.core.waiting > 0
         try:
             status = roll_back(slot.driver, raw)  # Here, so that its locks are gone when this thread goes on.
         except Exception:
             pass  # The caller is done with it, and has nothing to learn from its being dropped.
         finally:
             self._put_back(conn, status, claim.returned_us)
+        if contended and claim.returned_us - claim.taken_us < _WAKING_US:
+            # Asking again at once would queue behind threads that are still waking: a convoy that never ends.
+            sleep(0)
         if self.core.stopped:
             self.wait_until(self.is_quiet, self.patience)
 
