@@ -17,6 +17,7 @@ def app_policy(pool: AppPool) -> Policy:
         max_size=size,
         min_size=0 if traits.min_counts_idle else minimum,
         min_idle=minimum if traits.min_counts_idle else 0,
+        tops_up_at_sweep=traits.tops_up_at_sweep,
         max_idle=pool.max_idle.value,
         lifo=traits.reuse == "lifo",
         wait_timeout_us=microseconds(pool.acquire_timeout.value),

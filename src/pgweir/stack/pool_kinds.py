@@ -34,6 +34,8 @@ class PoolKind(Struct, frozen=True, kw_only=True):
     grows_in_background: bool = False
     """One connect at a time, with refusals hidden and retried. Otherwise each caller connects, and sees the error."""
     min_counts_idle: bool = False
+    tops_up_at_sweep: bool = False
+    """Lending a connection does not make it restore that idle minimum; a sweep or a close does."""
     fills: bool = True
     """Opens `min_size` connections by itself. Otherwise the minimum only stops it from shrinking."""
     fillers: int = 1
@@ -125,6 +127,7 @@ KINDS: Final[Mapping[str, PoolKind]] = {
         prepared_off="prepareThreshold=0",
         grows_in_background=True,
         min_counts_idle=True,
+        tops_up_at_sweep=True,
         must_connect=True,
         connect_pause=0.03,
         retry=(0.01, 5),
