@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import pgweir
 from benchmarks.rows import Row, show
-from pgweir.plan import plan
 
 SEARCH_SEEDS, UNSEEN_SEEDS = range(100, 110), range(200, 220)
 
@@ -54,7 +53,7 @@ def resized(planned: pgweir.Stack, size: int) -> pgweir.Stack:
 
 
 def judge(stack: pgweir.Stack) -> Verdict:
-    planned = plan(stack).stack
+    planned = pgweir.plan(stack).stack
     candidates = (resized(planned, size) for size in count(1))
     best = next(each for each in candidates if all(pgweir.simulate(each, seed=seed).goal_met for seed in SEARCH_SEEDS))
     misses = sum(not pgweir.simulate(planned, seed=seed).goal_met for seed in UNSEEN_SEEDS)

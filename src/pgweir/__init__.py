@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from pgweir.client.pool import AsyncPool, Pool
     from pgweir.client.tracker import Watch
     from pgweir.client.watching import watch
+    from pgweir.planning import Plan, plan
     from pgweir.readers.load import read_stack, read_stacks, stack_from_tables
     from pgweir.readers.scenario_writer import to_toml
     from pgweir.sim import Result, simulate
@@ -21,6 +22,7 @@ _MODULES = {
     "client.pool": ("AsyncPool", "Pool"),
     "client.tracker": ("Watch",),
     "client.watching": ("watch",),
+    "planning": ("Plan", "plan"),
     "readers.load": ("read_stack", "read_stacks", "stack_from_tables"),
     "readers.scenario_writer": ("to_toml",),
     "sim": ("Result", "simulate"),
@@ -28,9 +30,9 @@ _MODULES = {
 }
 
 __all__ = [
-    "AsyncPool", "Finding", "InputError", "Pool", "PoolClosed", "PoolError", "PoolFull", "PoolTimeout", "ReleaseError",
-    "Report", "Result", "Stack", "Watch", "check", "read_stack", "read_stacks", "simulate", "stack_from_tables",
-    "to_toml", "watch",
+    "AsyncPool", "Finding", "InputError", "Plan", "Pool", "PoolClosed", "PoolError", "PoolFull", "PoolTimeout",
+    "ReleaseError", "Report", "Result", "Stack", "Watch", "check", "plan", "read_stack", "read_stacks", "simulate",
+    "stack_from_tables", "to_toml", "watch",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -3,7 +3,7 @@ import pytest
 
 from pgweir import examples
 from pgweir.analysis import budgets
-from pgweir.plan import plan
+from pgweir.planning import plan
 from pgweir.readers.load import stack_from_tables
 from pgweir.readers.scenario_writer import to_tables
 from pgweir.stack import Service, Stack, unknown

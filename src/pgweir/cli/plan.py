@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from pgweir import plan as planner
+from pgweir import planning
 from pgweir.cli.options import (
     format_option,
     progress_line,
@@ -14,7 +14,7 @@ from pgweir.cli.options import (
     show,
     show_json,
 )
-from pgweir.plan.patches import patch
+from pgweir.planning.patches import patch
 from pgweir.readers.load import read_stack
 from pgweir.readers.scenario_writer import to_toml
 from pgweir.report import plan as report
@@ -42,7 +42,7 @@ def plan(scenario: tuple[Path, ...], headroom: float, scale: float, seed: int, o
     """
     stack = read_stack(*scenario).scaled(scale)
     with progress_line("planning") as progress:
-        planned = planner.plan(
+        planned = planning.plan(
             stack, seed=seed, headroom=headroom, workers=os.process_cpu_count() or 1, progress=progress
         )
     edits = patch(stack, planned.stack)

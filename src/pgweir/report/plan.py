@@ -3,7 +3,7 @@
 import click
 from msgspec import structs
 
-from pgweir.plan.records import Change, Outcome, Patch, Plan
+from pgweir.planning.records import Change, Outcome, Patch, Plan
 from pgweir.readers.scenario_writer import to_tables
 from pgweir.report.simulation import latency
 from pgweir.report.text import blocks, finding, heading, number, percent, printable, table, wrap

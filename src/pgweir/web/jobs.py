@@ -6,11 +6,11 @@ from typing import Final
 import msgspec
 from msgspec import structs
 
-from pgweir.plan import plan
-from pgweir.plan.differences import differences
-from pgweir.plan.patches import patch
-from pgweir.plan.records import Patch
-from pgweir.plan.snippets import snippets
+from pgweir.planning import plan
+from pgweir.planning.differences import differences
+from pgweir.planning.patches import patch
+from pgweir.planning.records import Patch
+from pgweir.planning.snippets import snippets
 from pgweir.report.plan import document
 from pgweir.sim import simulate
 from pgweir.stack import Service, Stack

@@ -13,9 +13,9 @@ from typing import Any, Final
 
 import msgspec
 
-from pgweir.plan.differences import differences
-from pgweir.plan.draft import holder, put
-from pgweir.plan.layouts import without_poolers
+from pgweir.planning.differences import differences
+from pgweir.planning.draft import holder, put
+from pgweir.planning.layouts import without_poolers
 from pgweir.stack import Basis, Component, InputError, Origin, Pooler, Stack, Value
 from pgweir.stack.component import Scalar, Table, Tables
 from pgweir.stack.forms import Form, Names, Text

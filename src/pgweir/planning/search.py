@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from pgweir.plan.draft import Draft
-from pgweir.plan.knobs import Knob
-from pgweir.plan.settings import apply
-from pgweir.plan.trials import Trials
+from pgweir.planning.draft import Draft
+from pgweir.planning.knobs import Knob
+from pgweir.planning.settings import apply
+from pgweir.planning.trials import Trials
 from pgweir.stack import Stack
 from pgweir.stack.server import MOST_SLOTS
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pgweir.analysis import Budget
 from pgweir.analysis.words import duration, number, percent, plural
-from pgweir.plan.records import Obstacle
+from pgweir.planning.records import Obstacle
 from pgweir.sim import Result
 from pgweir.sim.inputs import route_of
 from pgweir.stack import Goal, Stack

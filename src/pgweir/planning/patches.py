@@ -8,10 +8,10 @@ from typing import Any, Final
 
 import tomlkit
 
-from pgweir.plan.differences import Difference, differences
-from pgweir.plan.hunks import can_show, unified
-from pgweir.plan.records import Patch
-from pgweir.plan.snippets import native_text, snippets
+from pgweir.planning.differences import Difference, differences
+from pgweir.planning.hunks import can_show, unified
+from pgweir.planning.records import Patch
+from pgweir.planning.snippets import native_text, snippets
 from pgweir.stack import NEVER, UNLIMITED, Pooler, Server, Service, Stack
 
 _TABLES: Final = {Service: "service", Pooler: "pgbouncer", Server: "postgres"}
@@ -103,6 +103,8 @@ def _replace(line: str, change: Difference) -> str | None:
     """The line with its value changed, in the unit that it is written in; None if the value is not plainly there."""
     before = change.before
     assert before is not None
+    if not before.known or change.address[-1] in ("via", "server"):  # A link is read from a host, not written as one.
+        return None
     old, new, key = before.value, change.value, before.origin.key
     if isinstance(change.part, Service) and isinstance(change.was, Service) and "overflow" in key.lower():
         old, new = old - change.was.pool.max_idle.value, new - change.part.pool.max_idle.value

@@ -1,6 +1,6 @@
 """The smallest settings that meet a goal and fit every server, and the edits that make them."""
 
-from pgweir.plan.planner import plan
-from pgweir.plan.records import Plan
+from pgweir.planning.planner import plan
+from pgweir.planning.records import Plan
 
 __all__ = ["Plan", "plan"]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from pgweir.plan.draft import PLANNED, Draft
-from pgweir.plan.knobs import pools_of
-from pgweir.plan.settings import address_of
+from pgweir.planning.draft import PLANNED, Draft
+from pgweir.planning.knobs import pools_of
+from pgweir.planning.settings import address_of
 from pgweir.stack import Pooler, Server, Stack
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from pgweir.plan.draft import Address, holder
+from pgweir.planning.draft import Address, holder
 from pgweir.stack import Component, Origin, Pooler, Server, Service, Stack, Value
 from pgweir.stack.component import Scalar
 

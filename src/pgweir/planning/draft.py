@@ -4,7 +4,7 @@ from typing import Any, Final
 
 from msgspec import structs
 
-from pgweir.plan.records import Change
+from pgweir.planning.records import Change
 from pgweir.stack import Basis, Component, Database, Origin, Pooler, Service, Stack, User, Value
 from pgweir.stack.component import Scalar
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
-from pgweir.plan.differences import Difference
-from pgweir.plan.records import Snippet
+from pgweir.planning.differences import Difference
+from pgweir.planning.records import Snippet
 from pgweir.stack import NEVER, UNLIMITED, Pooler, Server, Service, Stack, duration_text
 
 _NOT_IN_FILES: Final = frozenset(

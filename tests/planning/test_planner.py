@@ -5,7 +5,7 @@ import pytest
 import pgweir
 from benchmarks.plan_quality import generated, judge
 from pgweir import examples
-from pgweir.plan import plan
+from pgweir.planning import plan
 from tests.tables import pooler, service, stack
 
 GOAL = {"p99": "100ms"}

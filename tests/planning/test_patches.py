@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import pgweir
-from pgweir.plan import plan
-from pgweir.plan.patches import patch
+from pgweir.planning import plan
+from pgweir.planning.patches import patch
 from pgweir.stack import KINDS
 from tests.tables import service, stack
 
@@ -88,6 +88,14 @@ def test_a_line_that_git_could_change_only_by_showing_a_secret_comes_as_a_snippe
     _, edits = applied({"pgweir.toml": PROJECT, "pgbouncer.ini": INI, "application.properties": properties})
     assert "hunter2" not in edits.diff
     assert edits.snippets[0].text.startswith("spring.datasource.hikari.maximum-pool-size=")
+
+
+def test_a_host_is_never_rewritten_to_reach_a_pooler_that_the_plan_adds(applied):
+    project = PROJECT.replace("[service]", "[service]\nmax_replicas = 50")
+    properties = PROPERTIES.replace("pgbouncer:6432", "postgres:5432")
+    _, edits = applied({"pgweir.toml": project, "application.properties": properties})
+    assert Path("application.properties").read_text().splitlines()[0] == properties.splitlines()[0]
+    assert 'Connect to the host and port of "pgbouncer"' in edits.snippets[0].text
 
 
 def test_a_scenario_gains_the_pooler_that_the_plan_adds(applied):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pgweir.analysis.demand import variability
 from pgweir.analysis.queueing import Queue, size_for
 from pgweir.analysis.words import duration, number, plural
-from pgweir.plan.draft import Address, holder
+from pgweir.planning.draft import Address, holder
 from pgweir.stack import Goal, Pooler, PoolRules, Service, Stack, Step
 
 

@@ -9,13 +9,13 @@ from msgspec import structs
 
 from pgweir.analysis import budgets, check
 from pgweir.analysis.words import listed
-from pgweir.plan import layouts, obstacles
-from pgweir.plan.draft import Draft
-from pgweir.plan.knobs import Knob, application_knobs, pooler_knobs
-from pgweir.plan.records import Breaking, Obstacle, Outcome, Plan
-from pgweir.plan.search import involving, smallest, unconstrained
-from pgweir.plan.settings import apply, goal_text
-from pgweir.plan.trials import Trials
+from pgweir.planning import layouts, obstacles
+from pgweir.planning.draft import Draft
+from pgweir.planning.knobs import Knob, application_knobs, pooler_knobs
+from pgweir.planning.records import Breaking, Obstacle, Outcome, Plan
+from pgweir.planning.search import involving, smallest, unconstrained
+from pgweir.planning.settings import apply, goal_text
+from pgweir.planning.trials import Trials
 from pgweir.sim.inputs import require_runnable
 from pgweir.stack import UNLIMITED, Goal, Server, Severity, Stack, assumed
 

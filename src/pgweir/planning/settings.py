@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Final
 
 from pgweir.analysis.words import duration, number, plural
-from pgweir.plan.draft import Address, Draft, holder
-from pgweir.plan.knobs import Knob, pools_of, processes_in_rollout, sizable, size_addresses
+from pgweir.planning.draft import Address, Draft, holder
+from pgweir.planning.knobs import Knob, pools_of, processes_in_rollout, sizable, size_addresses
 from pgweir.stack import UNLIMITED, Goal, Pooler, PoolRules, Service
 
 _PATIENCE: Final = 4
