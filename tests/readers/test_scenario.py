@@ -63,6 +63,7 @@ def test_a_pool_with_a_size_but_no_kind_keeps_its_connections():
         lambda text: text.replace("\n", "\r\n"),
         lambda text: text.replace(" = ", "\t=   ").replace("\n", "  \n\n"),
         lambda text: text.replace('"transaction"', '" Transaction "').replace('"45ms"', '"45 MS"'),
+        lambda text: text.replace("version = 17", 'version = "17.4"'),
         lambda text: text.replace('"60s"', '"1min"').replace('"1.24"', "1.24"),
     ],
 )
@@ -103,6 +104,12 @@ def test_a_refusal_never_repeats_what_may_be_a_secret(line):
     with pytest.raises(InputError) as refusal:
         read(f"[service]\n{line}")
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_title_may_hold_any_text_but_control_characters():
+    assert read('title = "a\\u00a0\\U0001f469\\u200d\\U0001f4bb"').title.value == "a\xa0\U0001f469\u200d\U0001f4bb"
+    with pytest.raises(InputError, match="control characters"):
+        read('title = "\\u001b[2J"')
 
 
 def test_tables_that_arrive_as_data_can_name_no_file():

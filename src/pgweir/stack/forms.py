@@ -13,6 +13,8 @@ type Schema = dict[str, Any]
 _UNITS: Final = {"d": 86400, "h": 3600, "min": 60, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6}
 _DURATION: Final = rf"^\s*(\d+(?:\.\d*)?|\.\d+)\s*({'|'.join(_UNITS)})\s*$"
 _LONGEST: Final = 366 * 86400
+_CONTROL: Final = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+_MAJOR: Final = r"^(\d\d)(?:\.\d+)?$"
 _PERCENT: Final = r"^\s*(\d{1,4})\s*%\s*$"
 
 
@@ -46,6 +48,18 @@ class Count(Form[int]):
     def schema(self) -> Schema:
         number = {"type": "integer", "minimum": self.least, "maximum": self.most}
         return {"anyOf": [number, {"const": "unlimited"}]} if self.unlimited else number
+
+
+class Major(Count):
+    """A PostgreSQL version. People also write "16" and 16.4, of which only the first number matters."""
+
+    def parse(self, raw: object) -> int:
+        match = re.fullmatch(_MAJOR, str(raw))
+        return super().parse(int(match[1]) if match else raw)
+
+    def schema(self) -> Schema:
+        number = {"type": "number", "minimum": self.least, "exclusiveMaximum": self.most + 1}
+        return {"anyOf": [number, {"type": "string", "pattern": _MAJOR}]}
 
 
 class Number(Form[float]):
@@ -161,7 +175,7 @@ class Text(Form[str]):
     def parse(self, raw: object) -> str:
         if not isinstance(raw, str) or len(raw) > self.longest:
             raise ValueError(f"expected text of at most {self.longest} characters, not {_describe(raw)}")
-        if not raw.replace("\n", "").replace("\t", "").isprintable():
+        if re.search(_CONTROL, raw):
             raise ValueError("expected text without control characters")
         return raw
 
@@ -231,7 +245,7 @@ def _describe(raw: object) -> str:
         case int() | float():
             return str(raw) if abs(raw) < 1e18 else "a number that large"
         case str():
-            return f'"{raw}"' if re.fullmatch(r"-?[\d.]{0,12} ?[a-z%]{0,7}", raw) and not raw.isalpha() else "that text"
+            return f'the text "{raw}"' if re.fullmatch(r"-?[\d.]{0,12} ?[a-z%]{0,7}", raw) and not raw.isalpha() else "that text"
         case list():
             return "a list"
         case dict():

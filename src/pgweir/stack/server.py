@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import ClassVar, Final
 
 from pgweir.stack.component import Component, Option, Setting, Version
-from pgweir.stack.forms import Count, Duration, Limits, Text
+from pgweir.stack.forms import Count, Duration, Limits, Major, Text
 from pgweir.stack.values import assumed
 
 MOST_SLOTS: Final = 262143
@@ -13,7 +13,7 @@ MOST_SLOTS: Final = 262143
 class Server(Component, frozen=True):
     default_name: ClassVar[str] = "postgres"
 
-    version = Setting(Count(14, 18), assumed(18, "the newest"), "Major version.")
+    version = Setting(Major(14, 18), assumed(18, "the newest"), "Major version.")
     provider = Option(Text(), "A managed service, whose published limits become estimates for the settings below.")
     plan = Option(Text(), "The provider's instance class or plan.")
     max_connections = Setting(Count(1, MOST_SLOTS), 100, "Connection slots.")
