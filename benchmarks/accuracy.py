@@ -28,6 +28,7 @@ from pgweir.sim.result import Summary
 
 ROOT = Path(__file__).parents[1]
 KEPT = ROOT / "build/accuracy"
+DRAWN = 40
 JOBS = 8
 TRIES = 3
 """For each run that is wanted."""
@@ -99,7 +100,7 @@ class Entry:
 
 
 def entries(first_seed: int, kept: Path) -> list[Entry]:
-    scenarios = DESIGNED | {f"random {seed}": drawn(seed) for seed in range(first_seed, first_seed + len(DESIGNED))}
+    scenarios = DESIGNED | {f"random {seed}": drawn(seed) for seed in range(first_seed, first_seed + DRAWN)}
     return [Entry(name, tables, kept) for name, tables in scenarios.items()]
 
 
@@ -156,7 +157,7 @@ def publish(cases: list[Case]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first-seed", type=int, default=0, help="of the random scenarios")
-    parser.add_argument("--runs", type=int, default=3, help="real runs of each scenario")
+    parser.add_argument("--runs", type=int, default=2, help="real runs of each scenario")
     parser.add_argument("--jobs", type=int, default=JOBS, help="runs at once")
     parser.add_argument("--only", default="", help="a pattern for the scenarios' names")
     parser.add_argument("--kept", type=Path, default=KEPT, help="the folder of measurements")

@@ -22,8 +22,8 @@ def _stack(kind: str, rate: int, clients: int, duration: str) -> Stack:
 
 def measure() -> list[Row]:
     rows = []
-    for kind in ("psycopg", "hikari"):
-        trial = run_lab(_stack(kind, RATE, CLIENTS, "8s"))
+    for kind in ("psycopg", "asyncpg", "hikari"):
+        trial = run_lab(_stack(kind, RATE, CLIENTS, "6s"))
         case, served = f"lab, {RATE:,} requests/s on {CLIENTS:,} {kind} connections", trial.measured.summary
         held = served.throughput_per_s >= 0.98 * trial.predicted.summary.throughput_per_s and not served.failed
         rows += [

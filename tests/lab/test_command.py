@@ -14,6 +14,7 @@ from click.testing import CliRunner
 
 from pgweir.cli import main
 from pgweir.lab import programs, trial
+from pgweir.sim import simulate
 from tests.lab.processes import descendants, running, wait_until
 from tests.tables import pooler, service
 
@@ -73,8 +74,7 @@ def test_json_is_one_document_with_both_summaries_for_the_versions_found(scenari
 
 @pytest.mark.realtime
 def test_a_wrong_model_exits_1(scenario, monkeypatch):
-    slowed = trial._slowed
-    monkeypatch.setattr(trial, "_slowed", lambda stack, factor: slowed(stack, factor / 2))
+    monkeypatch.setattr(trial, "simulate", lambda stack, seed: simulate(trial._slowed(stack, 0.5), seed=seed))
     done = lab(scenario(CALM))
     assert (done.exit_code, "differs" in done.stdout, "disagree:" in done.stdout) == (1, True, True)
 

@@ -31,7 +31,7 @@ MEASURES: Final = {
 }
 
 type Agreement = Literal["yes", "sensitive", "no"]
-"""`sensitive`: only a prediction for a query time that is 1% off comes within the tolerance."""
+"""`sensitive`: it is within the tolerance only if the inputs are moved as far as the lab may be off in them."""
 
 
 class Figure(Struct, frozen=True, kw_only=True):

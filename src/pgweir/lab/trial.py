@@ -20,6 +20,8 @@ from pgweir.stack import Basis, Origin, Stack, Value, Work
 
 _NUDGES: Final = (1, 0.99, 0.995, 1.005, 1.01)
 """The lab holds a query's time to about 1%. Near saturation, that alone moves a queue far."""
+_BUSY_LOGIN: Final = 2
+"""A login is timed on the idle machine. It is all CPU, so it takes longer while a pool grows under load."""
 _OLDEST_PGBOUNCER: Final = (1, 18)
 
 
@@ -71,9 +73,9 @@ def run_lab(
 
     with Rig(stack, postgres, pgbouncer) as rig:
         calibration = asyncio.run(calibrate(rig.probe_dsn), loop_factory=uvloop.new_event_loop)
-        login = Value(calibration.login, Origin(Basis.LIVE))
-        stack = stack.replacing(*(server.with_(connect_time=login) for server in stack.servers))
+        stack = _with_login(stack, calibration.login)
         predictions = [simulate(_slowed(stack, factor), seed=seed) for factor in _NUDGES]
+        predictions.append(simulate(_with_login(stack, _BUSY_LOGIN * calibration.login), seed=seed))
         rig.hold_other_connections()
         found = asyncio.run(Run(stack, rig, calibration, seed, progress).play(), loop_factory=uvloop.new_event_loop)
 
@@ -105,6 +107,11 @@ def _pgbouncer_for(stack: Stack, place: Path | None) -> tuple[Program | None, li
     if program.version < _OLDEST_PGBOUNCER:
         raise LabError("is {}, and the model begins with {}.{}".format(program, *_OLDEST_PGBOUNCER), str(program.path))
     return program, []
+
+
+def _with_login(stack: Stack, seconds: float) -> Stack:
+    login = Value(seconds, Origin(Basis.LIVE))
+    return stack.replacing(*(server.with_(connect_time=login) for server in stack.servers))
 
 
 def _slowed(stack: Stack, factor: float) -> Stack:

@@ -56,7 +56,7 @@ def text(trial: Trial) -> str:
     periods = [*(periods if len(periods) > 1 else ()), ("whole run", trial.whole)]
     remarks = [("note", note) for note in trial.notes] + [("disturbed", each) for each in trial.disturbances]
     if any(figure.agrees == "sensitive" for _, period in periods for figure in period.figures):
-        remarks.append(("sensitive", "within tolerance of a prediction whose query_time is at most 1% off"))
+        remarks.append(("sensitive", "within tolerance if query_time is up to 1% off, or a login takes twice as long"))
     return blocks(
         heading(f"{result.title} ({run})" if result.title else run) + "\n" + wrap(f"on {', '.join(trial.programs)}"),
         wrap(result.bottleneck, "predicted: "),
