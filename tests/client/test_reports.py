@@ -5,6 +5,7 @@ import gc
 import logging
 import random
 import threading
+from functools import partial
 
 import pytest
 
@@ -152,40 +153,48 @@ async def test_ten_callers_that_nest_an_acquire_on_a_pool_of_ten_are_a_deadlock(
     assert any(message.startswith("deadlock in pool") for message in await eventually(logged))
 
 
-async def test_a_timeout_in_a_deadlock_says_so(kind, app):
-    async def nester():
-        outer = await done(face.take())
-        try:
-            face.be_impatient(0.02)
-            await done(face.take())
-        finally:
-            await face.give(outer)
+async def nest_impatiently(face):
+    outer = await done(face.take())
+    try:
+        face.be_impatient(0.02)
+        await done(face.take())
+    finally:
+        await face.give(outer)
 
+
+async def test_a_timeout_in_a_deadlock_says_so(kind, app):
     async with any_pool(kind, app.url, size=1) as face:
         pgweir.watch(face.pool)
         with pytest.raises(face.timeout_error, match="This is a deadlock"):
-            await face.spawn(nester)
+            await face.spawn(partial(nest_impatiently, face))
 
 
 async def test_a_nested_acquire_that_another_holder_could_yet_serve_is_no_deadlock(kind, app):
     async def keeper():
         return await done(face.take())
 
-    async def nester():
-        outer = await done(face.take())
-        try:
-            face.be_impatient(0.02)
-            await done(face.take())
-        finally:
-            await face.give(outer)
-
     async with any_pool(kind, app.url, size=2) as face:
         watch = pgweir.watch(face.pool, leak_threshold=600)
         kept = await face.spawn(keeper)
         with pytest.raises(face.timeout_error):
-            await face.spawn(nester)
+            await face.spawn(partial(nest_impatiently, face))
         await face.give(kept)
         assert [report.kind for report in watch.reports()] == ["nested"]
+
+
+async def test_one_caller_that_piles_connections_up_is_no_deadlock(kind, app):
+    async def hoarder():
+        kept = [await done(face.take()) for _ in range(2)]
+        face.be_impatient(0.02)
+        with pytest.raises(face.timeout_error, match="2 taken at"):
+            await done(face.take())
+        for connection in kept:
+            await face.give(connection)
+
+    async with any_pool(kind, app.url, size=2) as face:
+        watch = pgweir.watch(face.pool, leak_threshold=600)
+        await face.spawn(hoarder)
+        assert watch.reports() == []
 
 
 async def test_a_tidy_program_under_load_gets_no_report(kind, app, logged, eager_switching):

@@ -59,12 +59,9 @@ class Look:
 
     def wait_of(self, hold: Claim) -> Claim | None:
         """The acquire for which this hold's owner is waiting."""
-        wait = self._blocked.get(id(self._actor(hold).ref))
-        if wait is None or self.is_lost(hold):
-            return None
-        # One who comes to the same line for a third time is not nesting, but piling connections up.
-        repeats = sum(other.trail == wait.trail for other in self._beside(hold))
-        return wait if repeats < 2 else None
+        owner = id(self._actor(hold).ref)
+        wait = self._blocked.get(owner)
+        return None if wait is None or self.is_lost(hold) or owner in self._hoarders else wait
 
     @cached_property
     def is_full(self) -> bool:
@@ -140,6 +137,15 @@ class Look:
             if not self.is_lost(hold):
                 by_owner[id(self._actor(hold).ref)].append(hold)
         return by_owner
+
+    @cached_property
+    def _hoarders(self) -> set[int]:
+        """Owners that hold two from the same line and caller. They are not nesting, but piling connections up."""
+        return {
+            owner
+            for owner, holds in self._by_owner.items()
+            if len({sites_of(hold.trail)[:2] for hold in holds}) < len(holds)
+        }
 
     def _actor(self, claim: Claim) -> Owner:
         """What stands still while this acquire waits. A blocking pool stops every task of its thread."""
