@@ -39,7 +39,8 @@ def client_cap_exceeded(survey: Survey) -> Iterator[Finding]:
                 continue
             least = at_least(all(client.known for client in cap.clients))
             instances = f"{plural(fleet.serving(phase), 'instance')} x " if fleet.serving(phase) > 1 else ""
-            enough = max(-(-cap.arriving[phase] // max(1, fleet.serving(phase))) for phase in PHASES)
+            needs = {each: -(-cap.arriving[each] // max(1, fleet.serving(each))) for each in PHASES}
+            worst = max(PHASES, key=needs.__getitem__)
             yield flag(
                 fleet.pooler.name,
                 f"{least}{plural(cap.arriving[phase], 'client')} can connect to {fleet.pooler.name}{cap.scope}"
@@ -50,7 +51,8 @@ def client_cap_exceeded(survey: Survey) -> Iterator[Finding]:
                     ("limit", instances + cited(f"{cap.setting} {number(cap.value.value)}", cap.value)),
                     ("error", cap.error),
                 ),
-                help=f"raise {cap.setting} to at least {number(enough)}",
+                help=f"raise {cap.setting} to at least {number(needs[worst])}, for the"
+                f" {plural(cap.arriving[worst], 'client')} that can connect{WHEN[worst]}",
                 sure=certain(cap.value) and fleet.copies.known,
             )
 
