@@ -17,7 +17,7 @@ from pathspec import GitIgnoreSpec
 
 from pgweir.readers.environments import environment_in
 from pgweir.readers.files import read_text
-from pgweir.readers.syntax import yaml
+from pgweir.readers.syntax import shell, yaml
 from pgweir.readers.syntax.text import Text
 from pgweir.stack import Finding, InputError, Note, Severity
 
@@ -159,6 +159,15 @@ class Tree:
                     else:
                         self.note("skipped", path, error.cause)
         return self._texts[path]
+
+    def script(self, text: Text | None) -> Text | None:
+        """The text, unless it is too long for something that is followed word by word."""
+        if text and len(text.value) > shell.MAX_LENGTH:
+            self.refuse(
+                InputError(f"has a script past the limit of {shell.MAX_LENGTH >> 10} KiB", text.file, text.line)
+            )
+            return None
+        return text
 
     def documents(self, path: str) -> list[yaml.Map]:
         """The maps in a YAML file; none if it is missing or broken."""

@@ -67,12 +67,16 @@ def test_a_name_cannot_carry_control_characters_or_be_too_long_for_a_scenario(se
     "files",
     [
         {"config/database.yml": "production:\n  adapter: postgresql\n#" + "<%" * 500_000},
+        {"config/database.yml": "production:\n  adapter: postgresql\n#" + "<%=1%>" * 500_000},
+        {"compose.yaml": compose(a={"build": ".", "command": "./a.sh"}), "a.sh": "a " * 900_000},
+        {"compose.yaml": compose(a={"build": "."}), "Dockerfile": "FROM a\n" + "COPY a b\n" * 500_000},
+        {"compose.yaml": "services: {a: {image: a, command: " + "$a " * 900_000 + "}}"},
         {"settings.py": "\n" * 900_000},
         {"compose.yaml": compose(db={"image": "postgres", "volumes": ["./a.sql:/docker-entrypoint-initdb.d/a.sql"]})}
         | {"a.sql": "--" + "\n" * 900_000},
     ],
 )
-def test_long_runs_of_one_character_are_read_in_one_pass(stacks, files):
+def test_long_repetitions_are_read_in_one_pass_or_refused(stacks, files):
     encoded = {name: text.encode() for name, text in files.items()}
     assert stacks(encoded | {"k8s/api.yaml": app()})[0].services
 

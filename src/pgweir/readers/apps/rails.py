@@ -31,6 +31,8 @@ def files_of(project: Project) -> list[Text]:
 
 
 def clients(start: Start, modules: Modules, file: Text) -> list[Client]:
+    if not start.tree.script(file):
+        return []
     config = _Config(start, modules, file)
     chosen = first(start.env, "RAILS_ENV", "RACK_ENV")
     section = config.root.map(chosen.value if chosen and chosen.known else "production")

@@ -146,7 +146,8 @@ def _in_source(start: Start, pattern: str) -> Text | None:
 
 
 def _puma_file(start: Start, named: Text | None = None) -> Text | None:
-    return start.tree.read(join(start.project.folder, named.value.removeprefix("/app/") if named else "config/puma.rb"))
+    path = named.value.removeprefix("/app/") if named else "config/puma.rb"
+    return start.tree.script(start.tree.read(join(start.project.folder, path)))
 
 
 def _puma(start: Start, modules: Modules, call: Command = ()) -> Workers:

@@ -22,7 +22,7 @@ _JSON_STRING: Final = re.compile(r'"((?:\\.|[^"\\])*+)"')
 
 def built(tree: Tree, container: Container) -> Container:
     """The container, over what its image was built with."""
-    text = tree.read(container.build.dockerfile) if container.build else None
+    text = tree.script(tree.read(container.build.dockerfile)) if container.build else None
     image = _image(text, container.build, container) if text and container.build else None
     if image is None:
         return container

@@ -18,6 +18,8 @@ _NOT_A_LAUNCH: Final = frozenset((
 ))  # fmt: skip
 _BRANCH: Final = re.compile(r"""^[ \t]*+([\w"'|* -]++)\)((?:[^;]|;(?!;)){0,4000}+);;""", re.MULTILINE)
 _MAX_SCRIPTS: Final = 8
+_MAX_WRAPPERS: Final = 50
+"""Words that may come before the program, as in `gosu app env A=1 sh -c`."""
 
 
 class Launch:
@@ -45,7 +47,7 @@ class Launch:
         if not command or command[0].value in _NOT_A_LAUNCH:
             return None
         self.commands.append(command)
-        for index, word in enumerate(command):
+        for index, word in enumerate(command[:_MAX_WRAPPERS]):
             rest = command[index + 1 :]
             if shell.program(word) in _SHELLS and (inline := _inline_script(rest)):
                 self.commands.pop()
@@ -71,7 +73,7 @@ class Launch:
         if not script or not (word.value.endswith(".sh") or re.match(r"#!.*sh\b", script.value)):
             return None
         self._scripts += 1
-        return script
+        return self._tree.script(script)
 
     def _interpret(self, script: Text, arguments: list[Text]) -> None:
         self.env |= {str(number): word for number, word in enumerate(arguments, 1)}
@@ -101,8 +103,8 @@ class Launch:
 
     def _supervised(self, rest: list[Text]) -> None:
         path = shell.option(rest, "-c", "--configuration")
-        config = path and self._container.file(self._tree, path.value)
-        config = config or self._container.file_called(self._tree, r"supervisor.*\.conf")
+        config = self._container.file(self._tree, path.value) if path else None
+        config = self._tree.script(config or self._container.file_called(self._tree, r"supervisor.*\.conf"))
         if config and self._scripts < _MAX_SCRIPTS:
             self._scripts += 1
             self.is_supervised = True

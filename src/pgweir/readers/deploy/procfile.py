@@ -9,7 +9,7 @@ from pgweir.stack import unknown
 
 
 def deployment(tree: Tree, file: str) -> Deployment:
-    text, folder = tree.read(file) or Text(""), folder_of(file)
+    text, folder = tree.script(tree.read(file)) or Text(""), folder_of(file)
     made = Deployment(name=tree.relative(file), weight=-1)
     for match in re.finditer(r"^(?!release)([\w-]+): *(.+)", text.value, re.MULTILINE):
         command = text.group(match, 2)

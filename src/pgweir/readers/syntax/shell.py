@@ -6,6 +6,8 @@ from typing import Final
 
 from pgweir.readers.syntax.text import Env, Text, hole, joined
 
+MAX_LENGTH: Final = 64 << 10
+
 type Lookup = Callable[[str, bool], Text | None]
 """A variable's value, given its name and whether the reference has a default to fall back on."""
 
@@ -76,6 +78,8 @@ def dotenv(text: Text, outer: Env | None = None) -> dict[str, Text]:
 
 def commands(script: Text) -> Iterator[list[Text]]:
     """The words of each simple command, unquoted but not expanded."""
+    if len(script.value) > MAX_LENGTH:
+        script = hole("it is too long to read", script)
     command: list[Text] = []
     for match in _TOKEN.finditer(script.value):
         if match["word"]:

@@ -84,6 +84,8 @@ class Text(Struct, frozen=True):
         for match in pattern.finditer(self.value):
             pieces += [self[done : match.start()], fill(match)]
             done = match.end()
+            if len(pieces) > 2 * _MOST_PIECES:
+                break
         return joined([*pieces, self[done:]], self) if pieces else self
 
     @property
