@@ -9,7 +9,7 @@ from msgspec import structs
 from pgweir.analysis import check, check_all
 from pgweir.analysis.rules import RULES
 from pgweir.cli import main
-from pgweir.stack import Basis, Origin, Severity, Value, unknown
+from pgweir.stack import Severity, unknown
 from tests.analysis.scenarios import found, said, stack_of
 
 POOLER = '[pgbouncer]; pool_mode = "transaction"; '
@@ -222,12 +222,6 @@ def test_no_rule_rests_on_the_settings_of_a_pooler_whose_file_is_missing():
     report = check(stack.replacing(pooler))
     assert [(finding.rule, finding.severity) for finding in report.findings] == [("claim-incomplete", "note")]
     assert [layer.id for layer in report.layers if layer.judged] == ["sizing"]
-
-
-def test_a_session_feature_that_is_only_a_frameworks_default_is_a_warning():
-    stack = stack_of(POOLER + TEN)
-    service = stack.services[0].with_(session_features=Value(("advisory-locks",), Origin(Basis.DEFAULT)))
-    assert found(stack.replacing(service), "session-feature-lost")[0].severity is Severity.WARNING
 
 
 def test_the_advised_client_cap_is_each_instances_share_of_a_rollout():

@@ -99,8 +99,7 @@ def session_feature_lost(survey: Survey) -> Iterator[Finding]:
 
     Each transaction may run on another backend, and `server_reset_query` is not run in these modes. Session advisory
     locks, `LISTEN`, `SET`, temporary tables, SQL `PREPARE` and held cursors stay behind, and pass to other clients.
-    Light load hides it, because the same backend keeps coming back. It is a warning where the use is only a
-    framework's default, as for Rails' migrations.
+    Light load hides it, because the same backend keeps coming back.
 
     Fix: use the transaction-level form, or give that work a direct connection or a session-mode entry. Migration
     tools that take an advisory lock need the same.
@@ -117,7 +116,7 @@ def session_feature_lost(survey: Survey) -> Iterator[Finding]:
                 place(features, client.service),
                 workings=(("mode", _mode(pool)), ("reset", _reset(pool))),
                 help=f"{instead}{', or ' if instead else ''}connect directly or in session mode",
-                sure=certain(pool.rules.pool_mode) and features.origin.basis is Basis.GIVEN,
+                sure=certain(pool.rules.pool_mode, features),
             )
 
 
