@@ -39,7 +39,7 @@ class Traffic:
     ) -> None:
         self.requests: list[Request] = []
         self._dsn, self._clients, self._hold, self._rate, self._poisson = dsn, clients, hold, rate, poisson
-        self._random = random.Random(1)
+        self._random = random.Random(rate or clients)
         self._connected, self._stopping = threading.Event(), False
         self._thread = threading.Thread(target=lambda: asyncio.run(self._run()))
 

@@ -8,7 +8,7 @@ import psycopg
 
 from benchmarks.doctor_traffic import Traffic
 from pgweir.doctor import Doctor
-from pgweir.lab.servers import PgBouncer
+from pgweir.lab.servers import ADMIN, PgBouncer
 from pgweir.report import text
 from pgweir.report.doctor import render
 
@@ -90,6 +90,8 @@ class Clinic:
 def first(doctor, *rules, when=lambda diagnosis: True):
     def fitting():
         diagnosis = doctor.diagnosis()
-        return all(found(diagnosis, rule) for rule in rules) and when(diagnosis) and diagnosis
+        # The test's own earlier connections take a moment to leave the server.
+        settled = not any(one.user in (ADMIN, "monitor") for one in diagnosis.live.slots)
+        return settled and all(found(diagnosis, rule) for rule in rules) and when(diagnosis) and diagnosis
 
     return until(fitting, lambda: shown(doctor.diagnosis()))

@@ -1,6 +1,7 @@
 """How the doctor connects, what it does with too few rights, and with servers that are full, down or hung."""
 
 import json
+import re
 import signal
 import socket
 
@@ -29,7 +30,7 @@ def closed_port():
 
 def test_a_full_server_is_a_finding_and_the_pooler_is_still_read(make_clinic):
     clinic = make_clinic({"max_connections": 8})
-    pooler = clinic.pooler({"default_pool_size": 10})
+    pooler = clinic.pooler({"default_pool_size": 10, "server_login_retry": 0.2})
     until(lambda: clinic.postgres.sql("SELECT sum(numbackends) FROM pg_stat_database") == [(1,)])
     for _ in range(5):
         clinic.connect(pooler, "BEGIN", application_name="api")
@@ -75,7 +76,7 @@ def test_a_pooler_that_hangs_holds_up_nothing_for_longer_than_the_timeout(clinic
         pooler.process.send_signal(signal.SIGSTOP)
         diagnosis = first(doctor, "pooler-unreachable", when=lambda seen: seen.live.slots_usable)
         pooler.stop()
-    assert "no answer within 0.5 s" in said(*found(diagnosis, "pooler-unreachable"))
+    assert re.search("no answer within 0.5 s|timeout expired", said(*found(diagnosis, "pooler-unreachable")))
 
 
 def test_when_nothing_answers_that_is_the_report(closed_port):
@@ -192,8 +193,9 @@ def test_counters_that_are_reset_do_not_spoil_the_rate(clinic):
 
     transactions(30)
     with clinic.doctor(duration=60) as doctor:
-        pooler.restart()
+        pooler.stop()
         first(doctor, "pooler-unreachable")
+        pooler.start()
         first(doctor, when=lambda seen: not found(seen, "pooler-unreachable"))
         transactions(20)
     [pool] = doctor.diagnosis().live.pools

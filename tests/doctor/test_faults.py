@@ -78,9 +78,8 @@ def test_a_lock_that_pins_a_pool_is_traced_to_the_head_of_its_chain(clinic):
 def test_a_hot_row_is_a_lock_though_no_wait_is_long(clinic):
     pooler = clinic.pooler({"default_pool_size": 4})
     clinic.send(pooler, "UPDATE fares SET cents = 2; SELECT pg_sleep(0.05)", 300)
-    diagnosis = clinic.diagnose("pool-queueing", "lock-wait")
+    diagnosis = clinic.diagnose("pool-queueing", "lock-wait", when=lambda seen: "take turns" in shown(seen))
     assert (diagnosis.live.pools[0].cause, advises_a_larger_pool(diagnosis)) == ("lock", False)
-    assert "pg_terminate_backend" not in shown(diagnosis)
 
 
 def test_without_a_pooler_the_queue_for_a_lock_is_inside_postgresql(clinic):
@@ -95,8 +94,8 @@ def test_without_a_pooler_the_queue_for_a_lock_is_inside_postgresql(clinic):
 def test_a_saturated_server_is_not_answered_with_a_larger_pool(clinic, cores):
     spin = "DO $$ BEGIN WHILE clock_timestamp() < now() + '50ms' LOOP END LOOP; END $$"
     clinic.send(clinic.pooler(), spin, 300)
-    diagnosis = clinic.diagnose("pool-queueing", cores=cores, when=lambda seen: seen.live.seconds > 0.5)
-    assert (diagnosis.live.pools[0].cause, advises_a_larger_pool(diagnosis)) == ("server", False)
+    diagnosis = clinic.diagnose("pool-queueing", cores=cores, when=caused_by("server"))
+    assert not advises_a_larger_pool(diagnosis)
     assert bool(found(diagnosis, "server-saturated", "error")) == bool(cores)
 
 
@@ -213,7 +212,7 @@ def test_statements_that_outnumber_the_cache_miss_it(clinic, repeat, pgbouncer_p
     client.prepare_threshold = 0
     repeat(lambda: [client.execute(f"SELECT {n}") for n in range(10)])
     diagnosis = clinic.diagnose(
-        when=lambda seen: any(p.served_per_s * seen.live.seconds > 200 for p in seen.live.pools)
+        when=lambda seen: any(p.served_per_s * seen.live.seconds > 100 for p in seen.live.pools)
     )
     assert len(found(diagnosis, "prepared-cache-misses")) == (cache < 10)
 

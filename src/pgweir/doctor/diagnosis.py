@@ -166,7 +166,7 @@ def _slots(scene: Scene) -> list[Slots]:
 
 def _unseen(scene: Scene) -> Iterator[str]:
     for trace in scene.traces:
-        if len({sample.run for sample in (*trace.pulses, *trace.activities)}) > 1:
+        if len({pulse.run for pulse in trace.pulses} | {activity.run for activity in trace.activities}) > 1:
             yield f"{limits.title(trace)} went away and came back, so a part of the time is missing."
     inside = "locks, orphaned backends and the server's slots"
     if not (scene.postgres and scene.activities):

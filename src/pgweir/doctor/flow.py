@@ -82,7 +82,7 @@ def _in_flight(pulse: Pulse) -> dict[str, list[float]]:
 
 def flows(pulses: Sequence[Pulse], counted: dict[str, Counted], timeout: dict[Pair, float]) -> dict[Pair, Flow]:
     """For each pool in `timeout`, which gives its `query_wait_timeout`."""
-    found = {}
+    found: dict[Pair, Flow] = {}
     for database, pairs in groupby(sorted(timeout), key=lambda pair: pair[0]):
         series = {pair: [pulse.pools[pair] for pulse in pulses if pair in pulse.pools] for pair in pairs}
         expiring = any(expires(gauges.oldest, timeout[pair]) for pair in series for gauges in series[pair])

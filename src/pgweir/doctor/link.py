@@ -90,7 +90,7 @@ class Link:
         assert self._connection
         connection, deadline = self._connection.pgconn, time.monotonic() + self._timeout
         connection.send_query(query.encode())
-        results = []
+        results: list[pq.abc.PGresult] = []
         with selectors.DefaultSelector() as selector:
             selector.register(connection.socket, selectors.EVENT_READ)
             while True:

@@ -238,8 +238,7 @@ def _stand_in(clients: int, *, fixed: bool, kept: bool) -> AppPool:
     """An application's pool with no timeout, as large as the clients that were seen or with no ceiling."""
     if not (kept and clients):
         return AppPool.of(kind="none")
-    ceiling = live(clients) if fixed else None
-    return AppPool.of(kind="database-sql", max_size=ceiling, max_idle=UNLIMITED, prepared_statements=False)
+    return AppPool.of(kind="other", max_size=live(clients) if fixed else UNLIMITED)
 
 
 def _rounded(figure: float) -> float:

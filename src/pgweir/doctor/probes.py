@@ -98,7 +98,7 @@ class Probe:
         with self._lock:
             failure = self._failure  # What an address said before it failed is no longer so.
             series: dict[str, Any] = {name: [] if failure else list(seen) for name, seen in self._series.items()}
-            where = {"host": link.host, "port": link.port, "label": str(link), "peer": link.peer}
+            where: dict[str, Any] = {"host": link.host, "port": link.port, "label": str(link), "peer": link.peer}
             return Trace(kind=self.kind, failure=failure, settings=self._settings, **where, **series)
 
     def _sample(self) -> None:
