@@ -18,15 +18,15 @@ SETUP = f"""
 def measure() -> list[Row]:
     with Postgres({"shared_buffers": "256MB"}) as postgres, poolers(postgres, 4, tuned=LARGE_BUFFERS) as daemons:
         run_tool(postgres, "psql", "-X", postgres.dsn(), text=SETUP)
-        lines = postgres.sandbox.write("lines", f"{LINE}\n" * LINES_IN_MB * LARGE_MB)
+        small, large = (postgres.sandbox.write(f"{size}", f"{LINE}\n" * LINES_IN_MB * size) for size in (1, LARGE_MB))
 
         def select(table: str, megabytes: int, clients: int, pooler: Daemon) -> tuple[float]:
             options = ("-c", clients, "-t", TURN_MB // megabytes // clients)
             return (pgbench(postgres, pooler, *options, script=f"TABLE {table}")[1] / megabytes,)
 
-        def copy(command: str, pooler: Daemon) -> tuple[float]:
+        def copy(command: str, megabytes: int, pooler: Daemon) -> tuple[float]:
             before = cpu_seconds(pooler)
-            script = f"\\copy {command}\n" * (TURN_MB // LARGE_MB)
+            script = f"\\copy {command}\n" * (TURN_MB // megabytes)
             run_tool(postgres, "psql", "-X", "-v", "ON_ERROR_STOP=1", pooler.dsn(sslmode="disable"), text=script)
             return ((cpu_seconds(pooler) - before) * 1e6 / TURN_MB,)
 
@@ -35,8 +35,10 @@ def measure() -> list[Row]:
             "1 MB results, four clients": partial(select, "small", 1, 4),
             "1 MB values, four clients": partial(select, "wide", 1, 4),
             "40 MB results": partial(select, "large", LARGE_MB, 1),
-            "40 MB of COPY TO": partial(copy, "large TO '/dev/null'"),
-            "40 MB of COPY FROM": partial(copy, f"sink FROM '{lines}' WHERE false"),
+            "1 MB of COPY TO": partial(copy, "small TO '/dev/null'", 1),
+            "40 MB of COPY TO": partial(copy, "large TO '/dev/null'", LARGE_MB),
+            "1 MB of COPY FROM": partial(copy, f"sink FROM '{small}' WHERE false", 1),
+            "40 MB of COPY FROM": partial(copy, f"sink FROM '{large}' WHERE false", LARGE_MB),
         }
         return [
             row

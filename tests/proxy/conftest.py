@@ -14,9 +14,9 @@ def make_proxy(postgres):
         )
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def proxy(postgres):
-    """Shared by one worker's tests. Each entry leads to the database `app`."""
+    """Shared by one file's tests. Each entry leads to the database `app`."""
     entries = {
         "app": "pool_size=3",
         "single": "pool_size=1",

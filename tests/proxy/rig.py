@@ -17,6 +17,7 @@ from pgweir.lab.servers import PgBouncer
 
 COMMAND = [sys.executable, "-m", "pgweir", "proxy"]
 PATIENCE_S = 30
+LONG_SLEEP = "SELECT pg_sleep(59.5)"
 
 
 class Proxy(PgBouncer):
@@ -58,7 +59,7 @@ def value(connection, sql, *parameters, **options):
 
 
 def sleepers(postgres):
-    return postgres.sql("SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep'")
+    return postgres.sql("SELECT pid FROM pg_stat_activity WHERE state = 'active' AND query ~ %s", [r"sleep\(59\.5"])
 
 
 def tool(postgres, name, *arguments, text=None):

@@ -14,7 +14,7 @@ import psycopg
 import pytest
 import sqlalchemy
 
-from tests.proxy.rig import sleepers, tool, until, value
+from tests.proxy.rig import LONG_SLEEP, sleepers, tool, until, value
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +112,7 @@ def test_a_listener_in_session_mode_is_notified(postgres, proxy):
 
 def test_a_cancel_request_stops_the_query_and_keeps_the_connection(postgres, proxy):
     with proxy.connect() as connection, ThreadPoolExecutor() as threads:
-        sleeping = threads.submit(connection.execute, "SELECT pg_sleep(60)")
+        sleeping = threads.submit(connection.execute, LONG_SLEEP)
         until(lambda: sleepers(postgres))
         connection.cancel_safe()
         assert isinstance(sleeping.exception(), psycopg.errors.QueryCanceled)

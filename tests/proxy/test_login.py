@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from pgweir.lab.servers import ADMIN, Postgres, password_of
-from tests.proxy.rig import Raw, errors, message, startup, value
+from tests.proxy.rig import Raw, errors, message, startup, until, value
 
 SSL_REQUEST = message("", (80877103).to_bytes(4))
 ENCRYPTED = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
@@ -60,6 +60,17 @@ def test_an_md5_hash_serves_both_sides(make_postgres, make_proxy):
         assert value(connection, "SELECT current_user") == "app"
 
 
+def test_a_changed_auth_file_is_noticed_and_a_missing_one_locks_nobody_out(make_proxy):
+    proxy = make_proxy(auth="md5")
+    file = proxy.settings["auth_file"]
+    text = file.read_text()
+    file.unlink()
+    until(lambda: "could not open auth_file" in proxy.log)
+    proxy.connect().close()
+    proxy.sandbox.write("next", text + '"newcomer" "secret"\n').rename(file)
+    until(lambda: "newcomer" in [user["name"] for user in proxy.console("SHOW USERS")])
+
+
 def test_a_token_far_longer_than_a_password_is_taken(make_proxy):
     proxy = make_proxy(auth="plain")
     store(proxy, app="t" * 60_000)
@@ -84,6 +95,15 @@ def test_a_forced_user_takes_every_logins_place_and_its_refusal_is_passed_on(str
     assert 'password authentication failed for user "app"' in refusal(proxy, "alice", "bad")
 
 
+def test_a_login_after_reconnect_learns_of_a_refusal_while_an_old_server_is_still_in_use(strict, make_proxy):
+    proxy = make_proxy(server=strict)
+    with proxy.connect() as holder:
+        holder.execute("BEGIN")
+        store(proxy, app="outdated")
+        proxy.console("RECONNECT")
+        assert 'password authentication failed for user "app"' in refusal(proxy)
+
+
 def test_tls_is_verified_on_both_sides(strict, make_proxy):
     settings = {"server_tls_sslmode": "verify-full", "server_tls_ca_file": strict.certificate}
     proxy = make_proxy({**settings, "client_tls_sslmode": "require"}, strict, tls=True)
@@ -98,7 +118,7 @@ def test_tls_is_verified_on_both_sides(strict, make_proxy):
     proxy.reload()
     with pytest.raises(psycopg.Error), proxy.connect() as client:
         client.execute("SELECT 1")
-    assert "certificate verify failed" in proxy.log
+    until(lambda: "certificate verify failed" in proxy.log)
 
 
 def test_a_server_without_tls_is_refused_where_tls_is_required(make_proxy):

@@ -9,7 +9,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pgweir.lab.sandbox import free_port
-from tests.proxy.rig import EXECUTE, SYNC, Raw, bind, errors, message, parse, query, rows, sleepers, until
+from tests.proxy.rig import EXECUTE, LONG_SLEEP, SYNC, Raw, bind, errors, message, parse, query, rows, sleepers, until
 
 RETRYABLE = "53300"
 
@@ -88,7 +88,7 @@ def test_the_reserve_opens_for_a_client_that_has_waited(full, clients):
 
 def test_the_query_of_a_client_that_has_gone_is_cancelled(postgres, proxy):
     with Raw(proxy) as client:
-        client.send(query("SELECT pg_sleep(100)"))
+        client.send(query(LONG_SLEEP))
         until(lambda: sleepers(postgres))
     until(lambda: not sleepers(postgres))
 
@@ -96,15 +96,18 @@ def test_the_query_of_a_client_that_has_gone_is_cancelled(postgres, proxy):
 @pytest.mark.parametrize(
     ("setting", "sql", "text"),
     [
-        ("query_timeout", "SELECT pg_sleep(100)", "query timeout"),
-        ("transaction_timeout", "BEGIN; SELECT pg_sleep(100)", "transaction timeout"),
+        ("query_timeout", LONG_SLEEP, "query timeout"),
+        ("transaction_timeout", f"BEGIN; {LONG_SLEEP}", "transaction timeout"),
         ("idle_transaction_timeout", "BEGIN", "idle transaction timeout"),
         ("client_idle_timeout", "SELECT 1", "client_idle_timeout"),
     ],
 )
 def test_a_timeout_ends_the_client_with_pgbouncers_words_and_leaves_no_orphan(postgres, make_proxy, setting, sql, text):
-    with Raw(make_proxy({setting: 0.3})) as client:
-        assert errors(client.ask(query(sql), None)) == [("08P01", text)]
+    proxy = make_proxy()
+    with Raw(proxy) as client:
+        client.send(query(sql))
+        proxy.console(f"SET {setting} = 0.1")
+        assert errors(client.rest()) == [("08P01", text)]
     until(lambda: not sleepers(postgres))
 
 
@@ -148,7 +151,7 @@ def test_a_client_that_floods_is_no_longer_read(full, clients, state):
     proxy, holder = full()
     before, client = proxy.resident_mb, clients(proxy) if state == "waiting" else holder
     if state == "behind a slow query":
-        client.send(query("SELECT pg_sleep(100)"))
+        client.send(query(LONG_SLEEP))
     client.socket.settimeout(0.5)
     chunk, sent = query(f"SELECT '{'x' * 100_000}'"), 0
     with suppress(TimeoutError):
@@ -159,6 +162,15 @@ def test_a_client_that_floods_is_no_longer_read(full, clients, state):
     assert proxy.resident_mb - before < 20
     client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, (1).to_bytes(4, "little") + bytes(4))
     client.close()
+    until(lambda: not sleepers(proxy.postgres))
+
+
+def test_a_stream_that_stalls_is_not_held_back(proxy):
+    rows_then_sleep = f"SELECT repeat('x', 9000), pg_sleep(0.004) FROM generate_series(1, 20); {LONG_SLEEP}"
+    with Raw(proxy) as client:
+        client.send(query(rows_then_sleep))
+        # PostgreSQL itself keeps the end of the last row in its buffer.
+        assert all(client.read("D") for _ in range(19))
     until(lambda: not sleepers(proxy.postgres))
 
 

@@ -179,7 +179,8 @@ def test_damaged_replies_do_not_break_the_proxy(postgres, make_proxy):
             request, count = Talker(talk).batch()
             with suppress(OSError, ValueError), Raw(proxy) as client:
                 client.send(request)
-                answers(client, count)
+                for _ in range(count):
+                    client.read()
         harm[0] = 0
         proxy.console("RECONNECT")
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Final
 
 from pgweir.core.parts import Conn, State, Waiter
+from pgweir.core.pool import Pool
 from pgweir.proxy import scram, sockets, talk, tls
 from pgweir.proxy.config import listed
 from pgweir.proxy.engine import wire
@@ -95,15 +96,22 @@ async def open_server(proxy: Proxy, route: Route, conn: Conn) -> None:
         server, greeting = await _open_when_there_is_room(proxy, route, conn)
     except Refusal as refusal:
         route.database.turn += 1
+        if not refusal.passing and not refusal.full:  # No server that the pool still has can greet them.
+            for login in _dismiss_logins(conn.pool):
+                login.set_exception(Refusal(refusal.text, refusal.code))
         conn.pool.refused(conn, refusal, proxy.relay.now_us, refusal.passing)
         return
     conn.data = server
     if not conn.stale:
         route.greeting, route.defaults = greeting, server.values
-        for waiter in conn.pool.queue.line.members():  # They need no more, so they must not make the pool grow.
-            if isinstance(waiter.data, Greeting) and conn.pool.cancel(waiter) and not waiter.data.done():
-                waiter.data.set_result(None)
+        for login in _dismiss_logins(conn.pool):  # They need no more, so they must not make the pool grow.
+            login.set_result(None)
     conn.pool.opened(conn, proxy.relay.now_us)
+
+
+def _dismiss_logins(pool: Pool) -> list[Greeting]:
+    logins = [waiter for waiter in pool.queue.line.members() if isinstance(waiter.data, Greeting)]
+    return [waiter.data for waiter in logins if pool.cancel(waiter) and not waiter.data.done()]
 
 
 async def _open_when_there_is_room(proxy: Proxy, route: Route, conn: Conn) -> tuple[Server, dict[str, str]]:
@@ -327,7 +335,6 @@ async def close_server(proxy: Proxy, server: Server) -> None:
         async with asyncio.timeout(_EXIT_S):
             if not server.replies.owed and not server.torn and server.backlog is None:
                 server.send(wire.TERMINATE)
-            server.flush()
             server.sock.shutdown(socket.SHUT_WR)
             while not server.closed:
                 if server.replies.owed:  # Again and again, since one that arrives before the query does nothing.

@@ -183,14 +183,14 @@ class Budget:
                 self._resize(self.limit.used + 1)
             return
         pid, usable, backends, marks = (text or "" for text in chore.rows[-1])
-        if pid != str(server.origin.pid):
+        if pid != str(server.origin.pid) or not usable.isdecimal():
             self._give_up(_NOTHING, "it is another pooler")
             return
         if int(usable) != self.usable:
             self._proxy.log.info(f"server {self.name} has {usable} usable slots, which all pools share")
         self.usable, self._counted_us = int(usable), self._proxy.relay.now_us
         owners = {int(pid): int(mark) for pid, mark in re.findall(r"(\d+):(\d+)", marks)}
-        self._apply(set(map(int, backends.split())), owners, mine | self._pids())
+        self._apply(set(map(int, re.findall(r"\d+", backends))), owners, mine | self._pids())
 
     def _apply(self, backends: set[int], owners: dict[int, int], mine: set[int]) -> None:
         self._marked = mine & owners.keys()

@@ -188,15 +188,24 @@ class Config:
         return _error(f"{key} {why}", given.origin) if given else InputError(f"{key} {why}", str(self.path))
 
     def reread_secrets(self) -> None:
+        self.warnings = []
         self.secrets = self._read_secrets(self.secrets)
+
+    def auth_file_stamp(self) -> tuple[int, int, int] | None:
+        try:
+            status = Path(self.settings.auth_file).stat() if self.settings.auth_file else None
+        except OSError:
+            return None
+        return status and (status.st_ino, status.st_size, status.st_mtime_ns)
 
     def _read_secrets(self, earlier: dict[str, Secret]) -> dict[str, Secret]:
         """An unchanged secret is kept, with the keys that pass-through has learned for it."""
-        source = self.ini.auth_file()
-        if source is None:
-            if self.settings.auth_file:
-                self.warnings.append(f"could not open auth_file {self.settings.auth_file}")
+        if not self.settings.auth_file:
             return {}
+        source = self.ini.auth_file()
+        if source is None:  # It may be in the middle of being replaced, which must not lock everyone out.
+            self.warnings.append(f"could not open auth_file {self.settings.auth_file}")
+            return earlier
         texts, broken = parse_auth_file(source)
         if broken:
             self.warnings.append(f"{source.file}:{broken}: broken auth file; the users from here on cannot log in")

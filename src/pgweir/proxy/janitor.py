@@ -32,7 +32,7 @@ class Janitor:
         self.leaks = 0
         self._proxy = proxy
         self._window_us = self._period_us = self._resolved_us = proxy.relay.now_us
-        self._auth_file_stamp = proxy.auth_file_stamp()
+        self._auth_file_stamp = proxy.config.auth_file_stamp()
 
     @property
     def window_s(self) -> float:
@@ -62,9 +62,9 @@ class Janitor:
         if self._is_over(self._resolved_us, max(proxy.config.settings.dns_max_ttl, 1)):
             self._resolved_us = proxy.relay.now_us
             proxy.spawn(self._follow_dns())
-        if (stamp := proxy.auth_file_stamp()) != self._auth_file_stamp:
+        if (stamp := proxy.config.auth_file_stamp()) != self._auth_file_stamp:
             self._auth_file_stamp = stamp
-            proxy.config.reread_secrets()
+            proxy.reread_secrets()
         proxy.stop_if_drained()
 
     def _is_over(self, since_us: int, seconds: float) -> bool:

@@ -35,8 +35,7 @@ def run(path: Path, *, quiet: bool = False, user: str = "") -> None:
             from pgweir.proxy import metrics
 
             metrics.start(proxy, loop)
-        for warning in config.warnings:
-            log.warning(warning)
+        proxy.log_warnings()
         log.info(f"kernel file descriptor limit: {files}; max_client_conn: {config.pooler.max_client_conn.value}")
         compiled = not str(sys.modules[type(proxy.relay).__module__].__file__).endswith(".py")
         log.info(f"process up: {version()}, {'compiled' if compiled else 'uncompiled, and so several times slower'}")

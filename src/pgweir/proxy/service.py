@@ -6,7 +6,6 @@ import signal
 import socket
 import traceback
 from collections.abc import Coroutine
-from pathlib import Path
 from typing import Any, Final, Literal
 
 from pgweir.core.admission import Cap, leave
@@ -213,9 +212,19 @@ class Proxy:
         except InputError as error:
             self.log.error(f"config file loading failed, so nothing has changed: {error}")
             return False
+        self.log_warnings()
+        return True
+
+    def reread_secrets(self) -> None:
+        try:
+            self.config.reread_secrets()
+        except InputError as error:
+            self.log.error(f"auth_file loading failed, so nothing has changed: {error}")
+        self.log_warnings()
+
+    def log_warnings(self) -> None:
         for warning in self.config.warnings:
             self.log.warning(warning)
-        return True
 
     def configure(self, config: Config) -> None:
         """Raises `InputError` before anything has changed, or not at all."""
@@ -238,13 +247,6 @@ class Proxy:
         for client in self.clients:
             if (who := client.identity).database and who.rules:
                 who.rules = self.databases.rules_for(who.database, who.user)
-
-    def auth_file_stamp(self) -> tuple[int, int, int] | None:
-        try:
-            status = Path(self.config.settings.auth_file).stat() if self.config.settings.auth_file else None
-        except OSError:
-            return None
-        return status and (status.st_ino, status.st_size, status.st_mtime_ns)
 
     def pause(self, paused: bool) -> None:
         self.databases.paused = paused

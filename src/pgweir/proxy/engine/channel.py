@@ -19,7 +19,9 @@ from pgweir.proxy.engine.tls import Tls
 CHUNK: Final = 1 << 16
 
 _STREAM_US: Final = 10_000
-_WORTH_A_READ: Final = CHUNK * 3 // 4
+_SMALL_CHUNK: Final = 448
+"""Python has a quicker allocator for objects of up to 512 bytes."""
+_LARGE_CHUNK: Final = 4 * CHUNK
 _receive: Final[Any] = socket.socket.recv
 _send: Final[Any] = socket.socket.send
 
@@ -39,6 +41,8 @@ class Channel(Endpoint):
         """Bytes still to come of a message that is passing through."""
         self.stream_us = poller.now_us
         """When the last message began that was not a row, of a result or of a COPY."""
+        self.writes_late = False
+        """What it is sent waits for the end of the batch."""
         self.reading = True
         self.talking = True
         self.closed = False
@@ -52,6 +56,8 @@ class Channel(Endpoint):
         self.number = number
         self._unsent: bytes | None = None
         self._gathering = False
+        self._read_size: i64 = CHUNK
+        self._recent_peak: i64 = 0
         poller.add(self.fd, READABLE | ON_CHANGE, self)
 
     def ready(self, events: i64) -> None:
@@ -60,8 +66,9 @@ class Channel(Endpoint):
         # What precedes a hang-up is read even while paused: the kernel's buffer bounds it, and it may say why.
         if self.closed or not (events & HUNG_UP or (self.reading and events & READABLE)):
             return
+        size = self._read_size
         try:
-            data: bytes = _receive(self.sock, CHUNK)
+            data: bytes = _receive(self.sock, size)
         except BlockingIOError:
             return
         except OSError:
@@ -69,7 +76,8 @@ class Channel(Endpoint):
         if len(data) == 0:
             self.lost()
             return
-        if len(data) == CHUNK or events & HUNG_UP:
+        self._expect_more_like(len(data))
+        if len(data) == size or events & HUNG_UP:
             self._watch()  # There is more, and it would not be reported again.
         self._arrived(data)
 
@@ -94,11 +102,7 @@ class Channel(Endpoint):
         data = self._unsent
         if data is not None:
             self._unsent = None
-            sent = self._offer(data)
-            if 0 <= sent < len(data):
-                self.backlog = bytearray(data[sent:])
-                self._watch()
-                self.regulate()
+            self._write(data)
 
     def gather_if_streaming(self) -> None:
         """Rows come 8 kB at a time, and to wake costs more than to copy them. So a long stream is read in larger parts.
@@ -107,7 +111,7 @@ class Channel(Endpoint):
         """
         if self.poller.now_us - self.stream_us > _STREAM_US and not self._gathering:
             self._gathering = True
-            self._wake_at(_WORTH_A_READ)
+            self._wake_at(_LARGE_CHUNK - CHUNK)
             self.poller.limit_gathering(self)
 
     def stop_gathering(self) -> None:
@@ -147,6 +151,13 @@ class Channel(Endpoint):
             self.sock.close()
             self.tell()
 
+    def _expect_more_like(self, size: i64) -> None:
+        self._recent_peak = max(size, self._recent_peak - (self._recent_peak >> 4))
+        if size >= CHUNK // 2 and not self.talking:
+            self._read_size = _LARGE_CHUNK
+        else:
+            self._read_size = _SMALL_CHUNK if self._recent_peak < _SMALL_CHUNK else CHUNK
+
     def _arrived(self, data: bytes) -> None:
         tls = self.tls
         if tls is not None:
@@ -178,6 +189,8 @@ class Channel(Endpoint):
         backlog, unsent = self.backlog, self._unsent
         if backlog is not None:
             backlog.extend(data)
+        elif not self.writes_late:
+            self._write(data)
         elif unsent is None:
             self._unsent = data
             self.poller.unflushed.append(self)
@@ -185,6 +198,13 @@ class Channel(Endpoint):
             self._unsent = unsent + data
             if len(unsent) >= CHUNK:
                 self.flush()
+
+    def _write(self, data: bytes) -> None:
+        sent = self._offer(data)
+        if 0 <= sent < len(data):
+            self.backlog = bytearray(data[sent:])
+            self._watch()
+            self.regulate()
 
     def _offer(self, data: object) -> i64:
         """How much the kernel took; or -1 if the socket is broken, which the poller is about to report."""

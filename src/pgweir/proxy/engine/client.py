@@ -35,6 +35,7 @@ class Client(Channel):
     def __init__(self, relay: Relay, sock: socket, number: int, identity: Identity) -> None:
         super().__init__(relay, sock, number)
         self.hub = relay
+        self.writes_late = True
         self.route: Route | None = None
         self.server: Server | None = None
         self.values = _NO_VALUES

@@ -47,7 +47,7 @@ class Poller:
         self.interrupted = False
         """Set to make `run` return after the present batch."""
         self.unflushed: list[Endpoint] = []
-        """A write wakes another process, which may take the core and its caches. So writes come last, together."""
+        """A write wakes another process, which may take the core and its caches. So replies come last, together."""
         self._kernel: Any = _epoll() if _EPOLL else select.poll()
         self._poll: Any = self._kernel.poll
         self._endpoints: list[Endpoint | None] = []
