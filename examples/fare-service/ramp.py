@@ -20,7 +20,7 @@ from pgweir.lab.programs import find_pgbouncer, find_postgres
 from pgweir.lab.rig import Rig, plain
 from pgweir.lab.sandbox import LabError
 from pgweir.lab.servers import Daemon
-from pgweir.plan import plan
+from pgweir.planning import plan
 from pgweir.readers.load import read_stack
 from pgweir.report.simulation import latency
 from pgweir.report.text import table

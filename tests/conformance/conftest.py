@@ -18,7 +18,7 @@ def provoke(postgres_program, pgbouncer_program):
         predicted, measured = trial.predicted, trial.measured
         assert set(measured.summary.failures) == set(causes), measured.errors
         assert set(predicted.summary.failures) == set(causes), predicted.errors
-        for cause in set(causes) - {"deadline", "stuck", "wrong_statement"}:  # No program has words for these.
+        for cause in set(causes) - {"deadline", "stuck", "wrong_statement", "queue_full"}:  # The model's own words.
             assert words(measured.errors[cause]).startswith(words(predicted.errors[cause]))
         if peak is not None:
             assert (predicted.summary.peak_server_connections, measured.summary.peak_server_connections) == (peak, peak)

@@ -2,6 +2,7 @@
 
 import random
 import time
+from contextlib import ExitStack
 
 import psycopg
 import pytest
@@ -32,10 +33,10 @@ def test_statement_mode_refuses_an_open_transaction(provoke):
     provoke(blocks, pgbouncer=pooler(pool_mode="statement"), causes=["transaction_block"])
 
 
-def handlers(hold):
+def handlers():
     """Two hundred, each with a connection of its own and one request, whose query takes 3 ms."""
-    work = {"hold": "request", "other_time": hold}
-    return callers([("0.2s", 200), (hold, 0)], "3ms", "100ms", pool={"max_size": 200, "max_idle": 200}, work=work)
+    work = {"hold": "request", "other_time": "2s"}
+    return callers([("0.2s", 200), ("2s", 0)], "3ms", "100ms", pool={"max_size": 200, "max_idle": 200}, work=work)
 
 
 def test_two_hundred_handlers_keep_about_three_servers_busy(provoke):
@@ -45,13 +46,18 @@ def test_two_hundred_handlers_keep_about_three_servers_busy(provoke):
         assert server.busy == pytest.approx(1000 * 0.003, rel=0.6)
 
 
-def test_in_session_mode_two_hundred_handlers_take_two_hundred_servers(provoke):
-    bouncer = pooler(pool_mode="session", default_pool_size=200)
-    provoke(handlers("3s"), pgbouncer=bouncer, postgres={"max_connections": 210}, peak=200)
+def test_in_session_mode_two_hundred_handlers_take_two_hundred_servers(postgres, make_pgbouncer):
+    settings = pooler(pool_mode="session", default_pool_size=250)
+    bouncer = make_pgbouncer(postgres, settings)
+    with ExitStack() as opened:
+        connections = [opened.enter_context(psycopg.connect(bouncer.dsn(), autocommit=True)) for _ in range(200)]
+        backends = {connection.execute("SELECT pg_backend_pid()").fetchone() for connection in connections}
+    model = simulate(stack(handlers(), pgbouncer=settings, postgres={"max_connections": 300}))
+    assert len(backends) == model.summary.peak_server_connections == 200
 
 
 def test_the_stock_client_cap_refuses_half_of_two_hundred_handlers(provoke):
-    trial = provoke(handlers("1.5s"), pgbouncer={"pool_mode": "transaction"}, causes=["max_client_conn"])
+    trial = provoke(handlers(), pgbouncer={"pool_mode": "transaction"}, causes=["max_client_conn"])
     assert [(side.served, side.failed) for side in summaries(trial)] == [(100, 100)] * 2
 
 
