@@ -18,7 +18,8 @@ from pgweir.proxy.engine.tls import Tls
 
 CHUNK: Final = 1 << 16
 
-_STREAM_US: Final = 10_000
+_SHORTEST_GATHER_US: Final = 100
+_LONGEST_GATHER_US: Final = 1000
 _SMALL_CHUNK: Final = 448
 """Python has a quicker allocator for objects of up to 512 bytes."""
 _LARGE_CHUNK: Final = 4 * CHUNK
@@ -40,7 +41,7 @@ class Channel(Endpoint):
         self.remaining: i64 = 0
         """Bytes still to come of a message that is passing through."""
         self.stream_us = poller.now_us
-        """When the last message began that was not a row, of a result or of a COPY."""
+        """When its present stream of rows, of a result or of a COPY, can have begun at the earliest."""
         self.writes_late = False
         """What it is sent waits for the end of the batch."""
         self.reading = True
@@ -107,14 +108,15 @@ class Channel(Endpoint):
     def gather_if_streaming(self) -> None:
         """Rows come 8 kB at a time, and to wake costs more than to copy them. So a long stream is read in larger parts.
 
-        The last part is then late, by two milliseconds at most.
+        The last part is then late: by at most a quarter of the time that the stream has taken, and a millisecond.
         """
-        if self.poller.now_us - self.stream_us > _STREAM_US and not self._gathering:
+        alarm, patience_us = self.poller.alarm, (self.poller.now_us - self.stream_us) >> 2
+        if patience_us >= _SHORTEST_GATHER_US and not self._gathering and alarm is not None:
             self._gathering = True
             self._wake_at(_LARGE_CHUNK - CHUNK)
-            self.poller.limit_gathering(self)
+            alarm.wake(self, min(patience_us, _LONGEST_GATHER_US))
 
-    def stop_gathering(self) -> None:
+    def woken(self) -> None:
         self._gathering = False
         self._wake_at(1)
 

@@ -264,7 +264,7 @@ class Client(Channel):
             server.send(out.getvalue())
         elif stop > 0:
             server.send(data if stop == size else data[:stop])
-        server.request_us = self.hub.now_us
+        server.request_us = server.stream_us = self.hub.now_us
         if leaving:
             self.close("client close request", False)
             return

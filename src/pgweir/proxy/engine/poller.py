@@ -4,7 +4,9 @@ Nine tenths of a relay's time is the kernel's, and an event loop's transports al
 So the proxy polls its sockets itself, and asyncio's loop runs in between, whenever it has something to do.
 """
 
+import os
 import select
+import sys
 import time
 from contextlib import suppress
 from typing import Any, Final, final
@@ -15,7 +17,6 @@ _epoll: Final[Any] = getattr(select, "epoll", None)
 _now_ns: Final[Any] = time.monotonic_ns
 _EPOLL: Final[bool] = _epoll is not None
 _BATCH: Final = 256
-_GATHER_US: Final = 1000
 
 # poll and epoll agree on these.
 READABLE: Final = 0x001
@@ -36,8 +37,8 @@ class Endpoint:
     def flush(self) -> None:
         """Called after the present batch, if the endpoint has put itself in `Poller.unflushed`."""
 
-    def stop_gathering(self) -> None:
-        """Called about a millisecond after `Poller.limit_gathering`."""
+    def woken(self) -> None:
+        """Called by an `Alarm`."""
 
 
 class Poller:
@@ -51,8 +52,7 @@ class Poller:
         self._kernel: Any = _epoll() if _EPOLL else select.poll()
         self._poll: Any = self._kernel.poll
         self._endpoints: list[Endpoint | None] = []
-        self._gathering: list[Endpoint] = []
-        self._gathered_us: i64 = 0
+        self.alarm = Alarm(self) if _EPOLL else None
 
     def add(self, fd: int, events: int, endpoint: Endpoint) -> None:
         while len(self._endpoints) <= fd:
@@ -68,11 +68,6 @@ class Poller:
         with suppress(OSError):  # asyncio may have closed it first.
             self._kernel.unregister(fd)
 
-    def limit_gathering(self, endpoint: Endpoint) -> None:
-        if len(self._gathering) == 0:
-            self._gathered_us = self.now_us + _GATHER_US
-        self._gathering.append(endpoint)
-
     def settle(self) -> None:
         """Finish what an event, or other code since the last run, has set off."""
 
@@ -86,8 +81,6 @@ class Poller:
         poll = self._poll
         while True:
             wait_us: i64 = 0 if self.interrupted else until_us - self.now_us
-            if len(self._gathering) > 0:
-                wait_us = min(wait_us, self._end_gathering_if_due())
             batch: list[tuple[int, int]] = poll(float(wait_us) / 1e6, _BATCH) if _EPOLL else poll(float(wait_us) / 1e3)
             self.now_us = _now_us()
             for fd, events in batch:
@@ -102,15 +95,6 @@ class Poller:
             if self.interrupted or self.now_us >= until_us:
                 return
 
-    def _end_gathering_if_due(self) -> i64:
-        """Returns the time that is left."""
-        if self.now_us < self._gathered_us:
-            return self._gathered_us - self.now_us
-        for endpoint in self._gathering:
-            endpoint.stop_gathering()
-        self._gathering.clear()
-        return _GATHER_US
-
     def _flush(self) -> None:
         for endpoint in self.unflushed:
             endpoint.flush()
@@ -120,6 +104,32 @@ class Poller:
 def _now_us() -> i64:
     now_ns: i64 = _now_ns()
     return now_ns // 1000
+
+
+@final
+class Alarm(Endpoint):
+    """A timer of Linux's, for waits below the millisecond that epoll counts in. It wakes all at the earliest time."""
+
+    def __init__(self, poller: Poller) -> None:
+        self._poller = poller
+        self._sleepers: list[Endpoint] = []
+        self._due_us: i64 = 0
+        self._fd = -1
+        if sys.platform == "linux":
+            self._fd = os.timerfd_create(time.CLOCK_MONOTONIC)
+            poller.add(self._fd, READABLE | ON_CHANGE, self)
+
+    def wake(self, endpoint: Endpoint, within_us: i64) -> None:
+        due_us = self._poller.now_us + within_us
+        if sys.platform == "linux" and (len(self._sleepers) == 0 or due_us < self._due_us):
+            self._due_us = due_us
+            os.timerfd_settime_ns(self._fd, initial=within_us * 1000)
+        self._sleepers.append(endpoint)
+
+    def ready(self, events: i64) -> None:
+        for endpoint in self._sleepers:
+            endpoint.woken()
+        self._sleepers.clear()
 
 
 @final
