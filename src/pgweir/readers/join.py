@@ -63,13 +63,14 @@ class Joiner:
         return any(home for _, home in self._connections)
 
     def lacks(self, kind: Kind, *, is_named: bool) -> bool:
-        """Whether it has no pooler, or no server, and either the user or an address says that it should."""
+        """Whether it has no pooler, or no server, and the user says that it should, or an address may lead there."""
         if _of(kind, self._listeners.values()):
             return False
         addresses = [one.address for one, _ in self._connections]
         addresses += (where for one in self._listeners.values() for where in one.upstream.values())
         own = [where for where in addresses if where.hostname and not network.provider_of(where)]
-        return is_named or any(network.is_pooled(where) == (kind is Pooler) for where in own)
+        is_open = not self._listeners and not all(where.has_host for where in addresses)
+        return is_named or is_open or any(network.is_pooled(where) == (kind is Pooler) for where in own)
 
     def would_take(self, services: Iterable[Connected], *, is_named: bool) -> bool:
         """Whether an application that runs outside it, as on a developer's machine, connects into it."""
@@ -111,7 +112,7 @@ class Joiner:
         where = network.tunnelled(self.deployment, where, home)
         if home and not network.is_remote(where) and len(near := self.dependencies(home)) == 1:
             return assumed(near[0].component.name, f"{home.name} depends on it")
-        if not (where.host and where.host.value) and len(usual := self._usual()) == 1:
+        if not where.has_host and len(usual := self._usual()) == 1:
             return assumed(usual[0].component.name, "the only one in these files")
         if network.is_pooled(where):
             return unknown("", "it connects to a pooler whose settings are not in these files")

@@ -4,7 +4,7 @@ They complete a deployment that lacks just such a part. What is left over is joi
 """
 
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Final
@@ -26,7 +26,7 @@ from pgweir.readers.join import Joiner
 from pgweir.readers.pgbouncer_ini import Ini
 from pgweir.readers.syntax.text import Env, Text
 from pgweir.readers.tree import Tree, join, name_of
-from pgweir.stack import Finding, InputError, Note, Pooler
+from pgweir.stack import Finding, InputError, Note, Pooler, Server
 
 _INI_NAME: Final = re.compile(r".*\.ini|.*pgbouncer.*\.(?:conf|cfg|ini\.\w+)")
 _INI: Final = re.compile(r"^[ \t]*+\[(?:pgbouncer|databases)\]", re.MULTILINE | re.IGNORECASE)
@@ -37,6 +37,8 @@ _CONF: Final = re.compile(
 )
 _AS_IT_IS: Final = "default"
 _LEFT_OVER: Final = (".bak", ".backup", ".orig", ".old", "postgresql.auto.conf")
+
+type _Loaded = tuple[Listener | None, Sequence[Note]]
 
 
 class _Application(Struct, frozen=True):
@@ -66,6 +68,8 @@ class LooseFiles:
         def is_conf(text: Text) -> bool:
             if text.file in self._tree.named:
                 return text.file.endswith(".conf") or bool(_CONF.search(text.value))
+            if name_of(text.file) == "postgresql.conf":
+                return True
             is_called = re.search(r"postgres|\bpg", self._tree.relative(text.file).lower())
             return bool(is_called and _CONF.search(text.value)) and not text.value.startswith("[")
 
@@ -82,6 +86,14 @@ class LooseFiles:
     @property
     def only_ini(self) -> Text | None:
         return self._inis[0] if len(self._inis) == 1 else None
+
+    def add_unmounted(self, joiner: Joiner) -> None:
+        """A file in a ConfigMap describes a pooler or a server whose own manifest is not here."""
+        for name, kind, load in (("pgbouncer.ini", Pooler, _load_ini), ("postgresql.conf", Server, _load_conf)):
+            if (text := joiner.deployment.files.get(name)) and joiner.lacks(kind, is_named=True):
+                listener, _ = self._loaded(load, text)
+                if listener:
+                    joiner.listen(listener, None)
 
     def attach(self, joiners: Sequence[Joiner]) -> None:
         """Give each deployment the loose parts that it points at, or that the user named with it."""
@@ -101,7 +113,7 @@ class LooseFiles:
                 takers = takers if content.can_join else []
             for joiner in takers:
                 _add(joiner, content)
-            if not takers:
+            if not takers or (isinstance(content, Listener) and isinstance(content.component, Server)):
                 self._pieces.append(piece)
 
     def joiners(self) -> Iterator[Joiner]:
@@ -114,19 +126,24 @@ class LooseFiles:
             if joiner.certain:
                 yield joiner
 
+    def _loaded(self, load: Callable[[Text], _Loaded], text: Text) -> _Loaded:
+        try:
+            listener, notes = load(text)
+        except InputError as error:
+            self._tree.refuse(error)
+            return None, ()
+        self._tree.notes.update(dict.fromkeys(notes))
+        return listener, notes
+
     def _listeners(self, used: set[str]) -> Iterator[Piece[Listener | _Application]]:
         loaded: dict[str, tuple[Text, Listener]] = {}
         reads: dict[str, set[str]] = {}
         for load, texts in ((_load_ini, self._inis), (_load_conf, self._confs)):
             for text in (text for text in texts if text.file not in used):
-                try:
-                    listener, notes = load(text)
-                except InputError as error:
-                    self._tree.refuse(error)
-                    continue
-                self._tree.notes.update(dict.fromkeys(notes))
-                loaded[_real(text.file)] = text, listener
-                reads[_real(text.file)] = {_real(note.file) for note in notes if note.action == "read"}
+                listener, notes = self._loaded(load, text)
+                if listener:
+                    loaded[_real(text.file)] = text, listener
+                    reads[_real(text.file)] = {_real(note.file) for note in notes if note.action == "read"}
         # A file that another includes is part of that one, unless each includes the other.
         included = {part for file, parts in reads.items() for part in parts if file not in reads.get(part, ())}
         for text, listener in (pair for file, pair in loaded.items() if file not in included):
@@ -175,14 +192,15 @@ class LooseFiles:
         return list(found.values())
 
 
-def _load_ini(text: Text) -> tuple[Listener, Sequence[Note]]:
+def _load_ini(text: Text) -> _Loaded:
     ini = Ini(None, Disk()).load(source(text, {}))
     return pgbouncer_images.listening(ini, ""), ini.notes
 
 
-def _load_conf(text: Text) -> tuple[Listener, Sequence[Note]]:
+def _load_conf(text: Text) -> _Loaded:
     path = Path(text.file)
-    conf = postgresql_conf.read_conf(path) if path.is_file() else postgresql_conf.Conf().load(source(text, {}))
+    is_a_file = path.is_file() and not text.key  # A ConfigMap's entry has one.
+    conf = postgresql_conf.read_conf(path) if is_a_file else postgresql_conf.Conf().load(source(text, {}))
     return Listener(conf.server("", text.place), conf.port, {}, tuple(conf.findings)), conf.notes
 
 

@@ -106,8 +106,8 @@ class _Repository:
                 if pgbouncer_images.is_pooler(container, launch):
                     is_its_own = len(workload.containers) == 1 or "bouncer" in workload.name
                     name = workload.name if is_its_own else f"{workload.name}-{container.name}"
-                    pooler = pgbouncer_images.pooler(tree, name, container, launch, self._loose.only_ini)
-                    joiner.listen(pooler, workload)
+                    spare = deployment.files.get("pgbouncer.ini") or self._loose.only_ini
+                    joiner.listen(pgbouncer_images.pooler(tree, name, container, launch, spare), workload)
                 elif postgres_images.is_server(container, launch):
                     joiner.listen(postgres_images.server(tree, workload.name, container, launch), workload)
                     secrets.update(container.secrets)
@@ -118,6 +118,7 @@ class _Repository:
                         tree.note("assumed", container.origin.file or "", f"{workload.name} keeps no pool")
                 else:
                     others.append((workload, structs.replace(container, image=declared.image)))
+        self._loose.add_unmounted(joiner)
         running = [
             # Sharing the server's Secret is as good a sign of connecting as depending on it.
             Running(workload, container, bool(secrets.intersection(container.missing) or joiner.dependencies(workload)))

@@ -42,19 +42,19 @@ def test_each_database_of_the_environment_is_a_pool(stack):
 
 
 @pytest.mark.parametrize(
-    ("command", "env", "processes", "each"),
+    ("command", "env", "processes"),
     [
-        ("bundle exec puma -C config/puma.rb", {}, 2, 3),
-        ("bin/rails server", {"WEB_CONCURRENCY": 4, "RAILS_MAX_THREADS": 16}, 4, 10),
-        ("puma -w 0 -t 1:6", {}, 1, 6),
-        ("bundle exec sidekiq -c 8", {}, 1, 8),
+        ("bundle exec puma -C config/puma.rb", {}, 2),
+        ("bin/rails server", {"WEB_CONCURRENCY": 4, "RAILS_MAX_THREADS": 16}, 4),
+        ("puma -w 0 -t 1:6", {}, 1),
+        ("bundle exec sidekiq -c 8", {}, 1),
     ],
 )
-def test_a_process_holds_no_more_connections_than_it_has_threads(service, command, env, processes, each):
+def test_each_process_can_fill_its_pool_whatever_its_server_threads(service, command, env, processes):
     puma = 'count = ENV.fetch("RAILS_MAX_THREADS", 3)\nthreads count, count\nworkers ENV.fetch("WEB_CONCURRENCY") { 2 }'
     files = {"config/database.yml": database("pool: 10"), "config/puma.rb": puma}
     found = service(files | {"compose.yaml": started(command, **env)})
-    assert (found.processes.value, found.per_process.value) == (processes, each)
+    assert (found.processes.value, found.per_process.value) == (processes, 10)
 
 
 def test_two_different_sizes_are_rejected(stack):

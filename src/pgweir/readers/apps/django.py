@@ -27,7 +27,7 @@ def settings_files(project: Project) -> list[str]:
 
 def _settings_files(project: Project) -> list[str]:
     def is_settings(file: str) -> bool:
-        return "settings" in project.tree.relative(file).lower() or file in project.tree.named
+        return bool(re.search("(?i)settings|conf", project.tree.relative(file))) or file in project.tree.named
 
     texts = {
         file: text.value

@@ -3,6 +3,7 @@
 import re
 from typing import Final
 
+from pgweir.readers.apps import variables
 from pgweir.readers.deploy.launch import Launch
 from pgweir.readers.deploy.model import Container
 from pgweir.readers.environments import tokens
@@ -19,6 +20,7 @@ _NO_POOL: Final = frozenset((
     "exporter", "grafana", "pgadmin", "pgadmin4", "adminer", "pgweb", "pghero", "backup", "backups", "flyway",
     "liquibase", "dbmate", "pgbackrest", "postgres", "postgresql", "psql",
 ))  # fmt: skip
+_CLIENT_ROLES: Final = frozenset(("consumer", "producer", "processor", "listener", "worker", "service", "api", "app"))
 _BARE: Final = frozenset(("busybox", "alpine", "curl"))
 _PRODUCTS: Final = frozenset((
     "keycloak", "authentik", "zitadel", "metabase", "superset", "hasura", "postgrest", "supabase", "n8n", "airflow",
@@ -31,12 +33,15 @@ _MIGRATION_WORDS: Final = frozenset(("alembic", "migrate", "db:migrate", "db:pre
 
 def keeps_no_pool(declared: Container, base: Container) -> bool:
     """`base` has the image that the declared one is built from. That may be a bare system, with any code on top."""
+    if variables.sizes_its_own_pool(declared):
+        return False
     role = set(tokens(declared.name)[-1:])
     if declared.build:
         return bool(_NO_POOL & (role | set(tokens(name_of(base.repository))) - {"postgres"}))
     owner, _, name = declared.repository.rpartition("/")
     words = tokens(name)
-    return bool(_NO_POOL & {*role, *words[:1], *words[-1:], name_of(owner)} or name in _BARE)
+    product = () if _CLIENT_ROLES.intersection(words[-1:]) else words[:1]  # `kafka-connect`, but not `kafka-consumer`.
+    return bool(_NO_POOL & {*role, *product, *words[-1:], name_of(owner)} or name in _BARE)
 
 
 def is_a_product(container: Container) -> bool:
@@ -44,9 +49,9 @@ def is_a_product(container: Container) -> bool:
     return not _PRODUCTS.isdisjoint(tokens(container.repository))
 
 
-def only_migrates(name: str, launch: Launch, *, is_sized: bool) -> bool:
+def only_migrates(name: str, container: Container, launch: Launch) -> bool:
     """A migration runs on one connection, whatever pool its image has, unless it is given a size of its own."""
-    if is_sized or launch.calls("gunicorn", "uvicorn", "puma", "celery"):
+    if variables.sizes_its_own_pool(container) or launch.calls("gunicorn", "uvicorn", "puma", "celery"):
         return False
     if launch.commands and _MIGRATION_WORDS.intersection(word.value for word in launch.commands[-1]):
         return True

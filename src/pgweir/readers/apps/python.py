@@ -71,7 +71,10 @@ def clients(start: Start, modules: Modules) -> list[Client]:
     for file in files:
         evaluator.module(file)
     for file in files:
-        _call_factories(start, modules, evaluator, file, code.reached)
+        _call_factories(start, modules, evaluator, file, code.reached, closing=False)
+    for file in () if evaluator.calls else files:  # A pool that its own function closes counts only if it is alone.
+        if not _ONE_OFF.search(start.tree.relative(file)):
+            _call_factories(start, modules, evaluator, file, code.reached, closing=True)
     made = [_flask(start, evaluator, files), *(python_pools.client(start, call) for call in evaluator.calls)]
     found = _lasting(start, [client for client in made if client and not client.address.foreign])
     for client in found:
@@ -116,7 +119,9 @@ def _source(start: Start, file: str, node: Definition) -> str:
     return "\n".join(text.value.split("\n")[node.lineno - 1 : node.end_lineno]) if text else ""
 
 
-def _call_factories(start: Start, modules: Modules, evaluator: Evaluator, file: str, reached: Sequence[str]) -> None:
+def _call_factories(
+    start: Start, modules: Modules, evaluator: Evaluator, file: str, reached: Sequence[str], *, closing: bool
+) -> None:
     """Reach the calls that stand in functions: through their callers if possible, since those know the arguments."""
     for owner, node in _definitions(modules.parse(file)):
         source = _source(start, file, node)
@@ -125,11 +130,8 @@ def _call_factories(start: Start, modules: Modules, evaluator: Evaluator, file: 
             lines = range(node.lineno, (node.end_lineno or 0) + 1)
             return any(call.at.file == file and call.at.line in lines for call in evaluator.calls)
 
-        if (
-            not _SITE.search(source)
-            or was_reached()
-            or (re.search(r"\.(?:dispose|close)\(\)", source) and "yield" not in source)
-        ):
+        closes = bool(re.search(r"\.(?:dispose|close)\(\)", source)) and "yield" not in source
+        if not _SITE.search(source) or was_reached() or closes != closing:
             continue
         takes_arguments = owner or node.args.args or node.args.kwonlyargs
         for caller in _callers(start, reached, owner or node.name) if takes_arguments else ():
@@ -189,7 +191,10 @@ def _flask(start: Start, evaluator: Evaluator, files: Sequence[str]) -> Client |
 
 
 def _lasting(start: Start, found: list[Client]) -> list[Client]:
-    """One client per pool. Beside a pool that was sized, an engine that was not is taken for a passing helper."""
+    """One client per pool. Beside another, an engine of no stated size is a passing helper or a twin for scripts.
+
+    The exception is one in the same file that leads elsewhere, such as to a replica.
+    """
     distinct: dict[object, Client] = {}
     for client in found:
         distinct.setdefault((client.pool.origin, client.address.hostname), client)
@@ -198,11 +203,19 @@ def _lasting(start: Start, found: list[Client]) -> list[Client]:
     found = [one for one in distinct.values() if one.address.hostname or one.pool.origin not in placed]
     kept = [client for client in found if "max_size" in client.pool.given]
     kept = kept or [client for client in found if client.pool.kind.value != "none"][:1] or found[:1]
-    for client in found:
-        if not any(client is one for one in kept):
-            where = client.pool.origin
+    for client in (client for client in found if not any(client is one for one in kept)):
+        where = client.pool.origin
+        targets = [_target(one) for one in kept if one.pool.origin.file == where.file]
+        if targets and _target(client) not in targets and all(map(all, (*targets, _target(client)))):
+            kept.append(client)
+        else:
             start.tree.note("assumed", where.file or "", f"the engine on line {where.line} is not a lasting pool")
     return [structs.replace(one, label=name_of(one.pool.origin.file or "").removesuffix(".py")) for one in kept]
+
+
+def _target(client: Client) -> tuple[object, ...]:
+    where = client.address
+    return where.hostname, where.port_number, where.database and where.database.known and where.database.value
 
 
 def _session_features(project: Project, files: Sequence[str]) -> Iterator[tuple[str, Origin]]:

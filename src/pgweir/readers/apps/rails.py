@@ -25,8 +25,8 @@ def files_of(project: Project) -> list[Text]:
     return [
         text
         for text in texts
-        if re.search(r"\b(?:adapter|url|pool): ", text.value)
-        and re.search(r"^(?:production|development|default):", text.value, re.MULTILINE)
+        if re.search(r"""\b(?:adapter|url|pool)["']? *: """, text.value)
+        and re.search(r"""^[{"' ]*+(?:production|development|default)["']? *:""", text.value, re.MULTILINE)
     ]
 
 

@@ -1,7 +1,8 @@
 """From an application's container, or its code alone, to services: one for each pool."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Final
 
@@ -28,8 +29,8 @@ from pgweir.readers.deploy.launch import Launch
 from pgweir.readers.deploy.model import Container, Workload
 from pgweir.readers.syntax.address import Address
 from pgweir.readers.syntax.text import Text, hole
-from pgweir.readers.tree import Tree, folder_of, name_of
-from pgweir.stack import UNLIMITED, AppPool, Basis, Finding, Service, unknown
+from pgweir.readers.tree import Tree, folder_of
+from pgweir.stack import UNLIMITED, AppPool, Finding, Service, unknown
 
 _MANIFESTS: Final = rf"{other_languages.MANIFESTS}|{jvm.BUILD_FILES}|requirements.*|pyproject\.toml"
 _URL_VARIABLES: Final = ("DATABASE_URL", "DATABASE_URI", "DB_URL", "SQLALCHEMY_DATABASE_URI")
@@ -51,6 +52,10 @@ class Running(Struct, frozen=True):
     linked: bool
     """It depends on a pooler or a server, whatever its variables show."""
 
+    @property
+    def may_connect(self) -> bool:
+        return bool(self.linked or self.container.missing or variables.address_in(self.container.env))
+
 
 class Applications:
     def __init__(self, tree: Tree) -> None:
@@ -65,36 +70,51 @@ class Applications:
     ) -> Iterator[tuple[Connected, Workload]]:
         """`is_published` says that code outside the containers can connect to them too, through localhost."""
         projects = [self._project(one) for one in running]
-        by_image = {
-            one.container.repository: project for one, project in zip(running, projects, strict=True) if project
-        }
-        unmatched = [
-            one for one, project in zip(running, projects, strict=True) if not (project or one.container.build)
+        by_image = {_image(one): project for one, project in zip(running, projects, strict=True) if project}
+        strangers = [
+            one
+            for one in running
+            if not (one.container.build or _image(one) in by_image or images.is_a_product(one.container))
         ]
-        by_image = self._by_elimination(unmatched, projects, is_published=is_published) | by_image
+        by_image |= self._by_elimination(strangers, projects, is_published=is_published)
         for one, project in zip(running, projects, strict=True):
-            project = project or (None if one.container.build else by_image.get(one.container.repository))
+            project = project or (None if one.container.build else by_image.get(_image(one)))
             yield from ((connected, one.workload) for connected in self._in_container(one, project, findings))
 
     def _by_elimination(
-        self, unmatched: Sequence[Running], matched: Sequence[Project | None], *, is_published: bool
+        self, strangers: Sequence[Running], matched: Sequence[Project | None], *, is_published: bool
     ) -> dict[str, Project]:
-        """The images that run the repository's only application, though no name says so."""
-        strangers = [one for one in unmatched if not images.is_a_product(one.container)]
-        if not strangers or len(self._connecting) != 1:
-            return {}
-        only, address = self._connecting[0]
-        is_the_one_left = len({one.container.repository for one in strangers}) == 1 and only not in matched
-        stays_outside = is_published and address.hostname == "localhost"
+        """The images that run the only application of the repository, or of their manifest's folder."""
+        if strangers and len(self._connecting) == 1:
+            only, address = self._connecting[0]
+            found = [one for one in strangers if one.may_connect and self._could_be(only, one)]
+            if is_published and address.hostname == "localhost":  # It is started outside the containers.
+                strangers = [one for one in strangers if variables.address_in(one.container.env)]
+            found += [] if only in matched else self._likeliest(only, strangers)
+            return dict.fromkeys(map(_image, found), only)
+        beside: dict[Project | None, list[Running]] = defaultdict(list)
+        for one in strangers:
+            beside[self.projects.around(folder_of(one.workload.origin.file or ""))].append(one)
+        return {
+            _image(one): project
+            for project, some in beside.items()
+            if project and project not in matched and project.folder not in self._tree.roots and project.has_source
+            for one in self._likeliest(project, some)
+        }
 
-        def runs_it(one: Running) -> bool:
-            has_address = bool(variables.address_in(one.container.env))
-            if is_the_one_left and (has_address or not stays_outside):
-                return True
-            connects = has_address or one.linked or bool(one.container.missing)
-            return connects and self.projects.could_be(only, one.container, one.workload.name)
+    def _likeliest(self, project: Project, candidates: Sequence[Running]) -> Sequence[Running]:
+        """The containers of the one image that the clues leave, if they leave only one."""
+        clues: tuple[Callable[[Running], object], ...] = (
+            lambda one: any(name.startswith(("SPRING_", "DJANGO_", "RAILS_")) for name in one.container.env),
+            lambda one: self._could_be(project, one),
+            lambda one: one.container.name == one.workload.containers[0].name,  # Sidecars come later.
+        )
+        for clue in clues:
+            candidates = list(filter(clue, candidates)) or candidates
+        return candidates if len(set(map(_image, candidates))) == 1 else []
 
-        return {one.container.repository: only for one in strangers if runs_it(one)}
+    def _could_be(self, project: Project, running: Running) -> bool:
+        return self.projects.could_be(project, running.container, running.workload.name)
 
     def on_its_own(self, project: Project, env: Mapping[str, Text], findings: list[Finding]) -> list[Connected]:
         """An application that nothing here deploys. Its Dockerfile may still say how it is started."""
@@ -147,9 +167,7 @@ class Applications:
         start = self._start(project, container, findings)
         if start.launch.calls("flower") and not start.launch.calls("worker"):
             return []
-        paths = (path for path in container.paths() if re.fullmatch(spring_properties.FILE, name_of(path)))
-        mounted = filter(None, (container.file(tree, path) for path in paths))
-        clients = self._clients(start, [text for text in mounted if text.file not in start.project.files])
+        clients = self._clients(start, spring_properties.mounted(start, container))
         if not clients and container.missing:
             clients = self._given_a_url(start, f"its URL may be set in {container.missing[0]}, which is not here")
         if project:
@@ -158,11 +176,7 @@ class Applications:
             clients = list(_unseen(start, container, running.linked))
         if not clients:
             return []
-        size = clients[0].pool.given.get("max_size")
-        is_sized = (
-            size and size.known and size.origin.file == file and (size.origin.line or 0) > (container.origin.line or 0)
-        )
-        if images.only_migrates(name, start.launch, is_sized=bool(is_sized)):
+        if images.only_migrates(name, container, start.launch):
             tree.note("assumed", file, f"{name} runs migrations, and keeps no pool of connections")
             return []
         if project and not container.build:
@@ -171,6 +185,8 @@ class Applications:
             hidden = Address(hole(f"its host may be set in {gaps}, which is not in these files"))
             clients = [structs.replace(one, address=one.address.over(hidden)) for one in clients]
             tree.note("assumed", file, f"{gaps}, which is not here, resizes no pool of {name}")
+        elif all(text.known for text in start.env.values()):  # Nothing is hidden, so a missing host is given nowhere.
+            clients = [one if one.address.hostname else _without_host(one) for one in clients]
         return self._services(running.workload, start, clients)
 
     def _clients(self, start: Start, mounted: list[Text]) -> list[Client]:
@@ -199,13 +215,20 @@ class Applications:
             name = f"{workload.name}/{number}" if name in services else name
             settings: dict[str, Any] = {**workload.scale, **client.traits, "processes": started.processes}
             pool, threads = client.pool, started.threads
-            # A pool's own ceiling gives way only to a thread count that is written down: code can start more.
-            is_stated = client.per_thread and threads and threads.origin.basis is Basis.GIVEN
-            if is_stated or (pool.max_size.value >= UNLIMITED and (client.per_thread or pool.kind.value == "none")):
+            # A pool's own ceiling does not give way to the server's threads, since code can start more of its own.
+            if pool.max_size.value >= UNLIMITED and (client.per_thread or pool.kind.value == "none"):
                 settings["threads"] = threads
             where = _main_address(client.address, start) if number == 1 else client.address
             services[name] = Connected(Service.of(name, workload.origin, pool=pool, **settings), where)
         return list(services.values())
+
+
+def _without_host(client: Client) -> Client:
+    return structs.replace(client, address=structs.replace(client.address, host=None))
+
+
+def _image(running: Running) -> str:
+    return running.container.repository
 
 
 def _main_address(in_code: Address, start: Start) -> Address:

@@ -16,6 +16,7 @@ from pgweir.stack import KINDS, AppPool, Origin, Value, assumed, rejected, unkno
 
 _MAIN: Final = "spring.datasource"
 _URL: Final = re.compile(r"(.*?)(?:\.hikari)?\.(?:jdbc)?url")
+_LOGIN: Final = re.compile(r"\.(?:url|username|password|driverclassname)$")
 _UNPOOLED: Final = re.compile(r"flyway|liquibase|r2dbc|test|debezium")
 _OTHER_POOLS: Final = ("druid.maxactive", "tomcat.maxactive", "dbcp2.maxtotal", "maxactive", "maxsize", "poolsize")
 _NO_SIZE: Final = unknown(1, "")
@@ -27,7 +28,7 @@ def clients(start: Start, files: Sequence[Text]) -> list[Client]:
     prefixes = [match[1] for key in properties.keys if (match := _URL.fullmatch(key)) and not _UNPOOLED.search(key)]
     others = [prefix for prefix in dict.fromkeys(prefixes) if prefix != _MAIN and _is_jdbc(properties, prefix)]
     # An application that declares data sources of its own gets none from Spring Boot, whatever a variable says.
-    has_main = bool(_url(properties, _MAIN) or _pool_keys(properties, _MAIN)) and (_MAIN in prefixes or not others)
+    has_main = bool(_mention(properties, _MAIN)) and (_MAIN in prefixes or not others)
     pools = (_jdbc(start, properties, prefix, has_main) for prefix in [_MAIN] * has_main + others)
     found = _with_code(start, properties, list(filter(None, pools))) + _r2dbc(start, properties)
     if why := "" if files and not properties.is_partial else "its own configuration is not all in these files":
@@ -67,15 +68,24 @@ def _url(properties: Properties, prefix: str) -> Text | None:
 
 def _is_jdbc(properties: Properties, prefix: str) -> bool:
     url = _url(properties, prefix)
-    return bool(url and "datasource" in prefix and (url.value.startswith("jdbc:") or not url.known))
+    is_pooled = (
+        "datasource" in prefix or properties.get(f"{prefix}.maximum-pool-size") or _pool_keys(properties, prefix)
+    )
+    return bool(url and is_pooled and (url.value.startswith("jdbc:") or not url.known))
 
 
 def _pool_keys(properties: Properties, prefix: str) -> list[Text]:
     return [text for name in hikari.SPELLINGS.values() if (text := properties.get(f"{prefix}.hikari.{name}"))]
 
 
+def _mention(properties: Properties, prefix: str) -> Text | None:
+    """A data source's URL or, where that comes from elsewhere, an empty one at the place of another of its keys."""
+    others = (*_pool_keys(properties, prefix), properties.get(f"{prefix}.driver-class-name"))
+    return _url(properties, prefix) or next((text.saying("") for text in others if text), None)
+
+
 def _jdbc(start: Start, properties: Properties, prefix: str, has_main: bool) -> Client | None:
-    url = _url(properties, prefix) or _pool_keys(properties, prefix)[0].saying("")
+    url = _mention(properties, prefix) or Text("")
     binds_directly = prefix != _MAIN or properties.get(f"{prefix}.jdbc-url")
     places = [f"{prefix}.hikari", f"{prefix}.configuration", *([prefix] if binds_directly else [])]
     places += [] if has_main else [f"{_MAIN}.hikari", f"{_MAIN}.dynamic.hikari"]
@@ -96,7 +106,9 @@ def _jdbc(start: Start, properties: Properties, prefix: str, has_main: bool) -> 
     ]
     origin = (written[0] if written else properties.keys.get(f"{prefix}.url", url)).place
     is_hikari = "hikari" in (properties.word(f"{prefix}.type") or "hikari").lower()
-    if is_hikari and (prefix.startswith(("spring.", "datasources.")) or get("maximum-pool-size") or get("jdbc-url")):
+    is_plain = all(_LOGIN.search(key) for key in properties.keys if key.startswith(f"{prefix}."))
+    is_bound = prefix.startswith(("spring.", "datasources.")) or get("maximum-pool-size") or get("jdbc-url")
+    if is_hikari and (is_bound or is_plain):
         pool = hikari.pool(get, origin, start.findings)
         if not binds_directly:
             _report_unbound(start, properties, pool)
@@ -145,9 +157,11 @@ def _session_features(
 
 
 def _r2dbc(start: Start, properties: Properties) -> list[Client]:
-    url = properties.get("spring.r2dbc.url")
-    where = url and Address(user=properties.get("spring.r2dbc.username")).over(address.of(url))
-    if not url or not where or where.foreign:
+    size = properties.get("spring.r2dbc.pool.max-size")
+    if not (url := properties.get("spring.r2dbc.url") or (size and size.saying(""))):
+        return []
+    where = Address(user=properties.get("spring.r2dbc.username")).over(address.of(url) if url.value else Address())
+    if where.foreign:
         return []
     origin = properties.keys.get("spring.r2dbc.url", url).place
     if properties.word("spring.r2dbc.pool.enabled") == "false" and ":pool:" not in where.scheme:

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby
 from typing import Final
 
 from msgspec import Struct
 
 from pgweir.readers.apps.model import Project, Start
+from pgweir.readers.deploy.model import Container
 from pgweir.readers.syntax import shell
 from pgweir.readers.syntax.text import Text, hole
 from pgweir.readers.syntax.yaml import Items, Map, Node
@@ -44,6 +46,14 @@ def files_of(project: Project) -> list[str]:
     return sorted(found, key=lambda file: (_location(file), "bootstrap" not in file, file.endswith(".properties")))
 
 
+def mounted(start: Start, container: Container) -> list[Text]:
+    """The files that a container is given: under Spring's own names, or under one that it is told to read."""
+    told = " ".join(text.value for key, text in _outside(start) if re.match(r"(?i)spring[._]config", key))
+    paths = (path for path in container.paths() if re.fullmatch(FILE, name_of(path)) or "/" + name_of(path) in told)
+    texts = (container.file(start.tree, path) for path in paths)
+    return [text for text in texts if text and text.file not in start.project.called(FILE)]
+
+
 def looks_like(text: Text) -> bool:
     return bool(re.search(r"^spring[.:]|^(?:maximumPoolSize|jdbcUrl) *=", text.value, re.MULTILINE))
 
@@ -59,7 +69,9 @@ class Properties:
     def __init__(self, start: Start, files: Sequence[Text]) -> None:
         self._tree = start.tree
         self._fills = 0
-        layers = [layer for text in files for layer in self._with_imports(text)]
+        groups = (group for _, group in groupby(files, _is_packaged))
+        places = [[layer for text in group for layer in self._with_imports(text)] for group in groups]
+        layers = list(chain(*places))
         self._outside = {canonical(key).replace(".", ""): value for key, value in _outside(start)}
         self.keys: Document = {}
         """What the files in force set, by canonical name, with placeholders still in."""
@@ -69,7 +81,8 @@ class Properties:
         active = self._active()
         if not active and len(files) == 1:  # A profile's file that was named alone.
             active = [layer.profile for layer in layers[:1] if layer.profile and files[0].file in self._tree.named]
-        self._activate(layers, active or ["default"])
+        for place in places:  # A file outside the jar beats even a profile's file inside it.
+            self._activate(place, active or ["default"])
         uses_server = "configserver:" in self.word("spring.config.import") or self.get("spring.cloud.config.uri")
         served = self._served() if uses_server else []
         self.is_partial = bool(uses_server) and not served
@@ -162,6 +175,10 @@ def _is_a_manifest(tree: Tree, file: str) -> bool:
     """Argo CD's Application is often in an application.yaml."""
     text = tree.read(file)
     return not text or bool(re.search(r"^apiVersion:", text.value, re.MULTILINE))
+
+
+def _is_packaged(text: Text) -> bool:
+    return "/resources/" in text.file
 
 
 def _location(file: str) -> tuple[bool, bool]:

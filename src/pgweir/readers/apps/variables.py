@@ -3,7 +3,9 @@
 import re
 from typing import Final
 
+from pgweir.readers.apps import urls
 from pgweir.readers.apps.python_pools import queue_sizes
+from pgweir.readers.deploy.model import Container
 from pgweir.readers.syntax import address
 from pgweir.readers.syntax.address import Address
 from pgweir.readers.syntax.text import Env, Text, first
@@ -13,7 +15,7 @@ _DB: Final = r"(?:DB|DATABASES?|DATASOURCE|PG|POSTGRES(?:QL)?(?:DB)?|SQL|SQLALCH
 _URL: Final = re.compile(rf"(?:.*_)?{_DB}_+(?:\w+_)?(?:UR[LI]|DSN|CONN(?:ECTION)?(?:_?STRING)?)|CONNECTIONSTRINGS__\w+")
 _HOST: Final = re.compile(rf"((?:.*_)?{_DB}_*(?:(?<=_)[A-Z]+_)?)(?:HOST(?:NAME)?|SERVER|ADDR(?:ESS)?)")
 _SIZE: Final = re.compile(
-    rf"(?:(?:.*_)?{_DB}_+|HIKARI_)(?:MAX_?POOL_?SIZE|MAXIMUM_?POOL_?SIZE|POOL(?:_?SIZE|_MAX(?:_?SIZE|_CONN\w*)?)?"
+    rf"(?:(?:.*_)?{_DB}_+|(?:.*_)?HIKARI_)(?:MAX_?POOL_?SIZE|MAXIMUM_?POOL_?SIZE|POOL(?:_?SIZE|_MAX(?:_?SIZE|_CONN\w*)?)?"
     r"|(?<!POSTGRES_)(?<!POSTGRESQL_)MAX_?(?:OPEN_?)?CONN(?:S|ECTIONS)?|CONNECTION_LIMIT)|POOL_SIZE"
 )
 _OVERFLOW: Final = re.compile(rf"(?:(?:.*_)?{_DB}_+)?(?:POOL_)?MAX_OVERFLOW")
@@ -38,8 +40,8 @@ def address_in(env: Env) -> Address | None:
     """None if nothing there looks like a database. It is `foreign` if the database is of another kind."""
     variables = _candidates(env)
     parsed = ((name, address.parse(text)) for name, text in variables if "//" in text.value or "=" in text.value)
-    urls = [(name, found) for name, found in parsed if found and (not found.foreign or _URL.fullmatch(name))]
-    variable, url = min(urls, key=lambda pair: pair[1].foreign, default=("", None))
+    strings = [(name, found) for name, found in parsed if found and (not found.foreign or _URL.fullmatch(name))]
+    variable, url = min(strings, key=lambda pair: pair[1].foreign, default=("", None))
     parts = _from_parts(dict(variables))
     if url and (url.hostname not in ("", "localhost") or not parts):
         prefixes = (variable.rpartition("_")[0] + "_", "DB_", "DATABASE_", "PG")
@@ -70,6 +72,15 @@ def _from_parts(env: Env) -> Address | None:
                 host, port, part("NAME", "DATABASE", "DB", "DBNAME"), part("USER", "USERNAME"), scheme=scheme
             )
     return None
+
+
+def sizes_its_own_pool(container: Container) -> bool:
+    """Whether a variable in its own definition does, and not just one that it shares with others."""
+    at = container.origin
+    own = {name: text for name, text in container.env.items() if text.file == at.file and text.line >= (at.line or 0)}
+    own = {name: text for name, text in own.items() if name not in container.shared}
+    where = address_in(own)
+    return bool(pool_in(own, at) or (where and where.parameters and urls.kind_of(where)))
 
 
 def pool_in(env: Env, origin: Origin) -> AppPool | None:

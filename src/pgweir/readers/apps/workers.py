@@ -12,6 +12,7 @@ from pgweir.readers.apps.python_evaluator import Evaluator
 from pgweir.readers.apps.python_modules import Modules
 from pgweir.readers.apps.python_values import text_of
 from pgweir.readers.apps.ruby import Ruby
+from pgweir.readers.apps.spring_properties import files_of
 from pgweir.readers.syntax import shell
 from pgweir.readers.syntax.shell import option
 from pgweir.readers.syntax.text import Text, first
@@ -38,9 +39,11 @@ def workers(start: Start, modules: Modules, pool: AppPool) -> Workers:
         return _together(started) if start.launch.is_supervised else started[0]
     if pool.kind.value == "rails" and not start.launch.commands and _puma_file(start):
         return _puma(start, modules)
+    if not start.launch.commands and _config_file(start, "gunicorn.conf.py"):
+        return _gunicorn(start, modules, ())
     if count := first(start.env, "WEB_CONCURRENCY", "GUNICORN_WORKERS", "UVICORN_WORKERS", "WORKERS", "API_WORKERS"):
         return Workers(_count(count, _default(1, "")))
-    if pool.kind.value in _ONE_PROCESS or other_languages.library(start.project):
+    if pool.kind.value in _ONE_PROCESS or other_languages.library(start.project) or files_of(start.project):
         return Workers(Service().processes)
     return Workers(unknown(1, "the command that starts its workers is not in these files"))
 

@@ -94,6 +94,8 @@ class Cluster:
                 _add_routes(deployment, host, namespace, list(_routes(service, by_label)))
         for workload in deployment.workloads:  # Its Service may be among the files that were not given.
             deployment.routes.setdefault(workload.name, [Route(workload.name)])
+        for config in reversed(self._of_kind("ConfigMap")):
+            deployment.files |= config.strings("data")
 
     def _of_kind(self, *kinds: str) -> list[Map]:
         return [resource for resource in self._resources.values() if resource.word("kind") in kinds]
@@ -122,14 +124,13 @@ class Cluster:
 
     def _workload(self, name: str, resource: Map) -> Workload:
         pod, namespace = _template(resource).map("spec"), identity(resource)[2]
+        main = pod.maps("containers") or [resource.map("metadata")]  # An excerpt may give only a name and a scale.
         lasting = [one for one in pod.maps("initContainers") if one.word("restartPolicy") == "Always"]
         prepared = [mount for one in pod.maps("initContainers") for mount in self._mounts(one, pod, namespace)]
         return Workload(
             name=name,
             origin=(resource.text("metadata", "name") or resource.at).place,
-            containers=tuple(
-                self._container(one, pod, namespace, prepared) for one in pod.maps("containers") + lasting
-            ),
+            containers=tuple(self._container(one, pod, namespace, prepared) for one in main + lasting),
             scale=self._scale(resource),
             namespace=namespace,
             depends_on=tuple(
@@ -147,6 +148,7 @@ class Cluster:
             entries = self._entries(kind, reference.word("name"), namespace)
             missing += [f"{kind} {reference.word('name')}"] if entries is None else []
             env |= {source.word("prefix") + key: value for key, value in (entries or {}).items()}
+        shared = frozenset(env).difference(variable.word("name") for variable in spec.maps("env"))
         for variable in spec.maps("env"):
             if value := self._variable(variable, env, namespace):
                 env[variable.word("name")] = value
@@ -161,6 +163,7 @@ class Cluster:
             origin=spec.at.place,
             image=spec.text("image") or Text(""),
             env=env,
+            shared=shared,
             missing=tuple(missing),
             secrets=tuple(f"Secret {name}" for name in secrets if name),
             entrypoint=command("command"),
@@ -210,7 +213,9 @@ class Cluster:
             job = spec.map("jobTemplate", "spec") or spec
             if (suspend := spec.text("suspend")) and suspend.true:
                 return one_off(Value(0, suspend.origin()))
-            return one_off(_count(job, "parallelism", Value(1, _DEFAULT)))
+            at_once = _count(job, "parallelism", Value(1, _DEFAULT))
+            in_all = _count(job, "completions", at_once)
+            return one_off(in_all if in_all.known and in_all.value < at_once.value else at_once)
         if kind == "DaemonSet":
             return {"replicas": unknown(1, "a DaemonSet runs on every node")}
         scale: dict[str, Value[Any]] = {

@@ -32,6 +32,8 @@ class Container(Struct, frozen=True, kw_only=True):
     image: Text = Text("")
     build: Build | None = None
     env: Mapping[str, Text] = {}
+    shared: frozenset[str] = frozenset()
+    """The variables that came with a whole ConfigMap or Secret."""
     missing: tuple[str, ...] = ()
     """Sources of further variables that are not among the files, such as `Secret api`."""
     secrets: tuple[str, ...] = ()
@@ -136,6 +138,8 @@ class Deployment(Struct, kw_only=True):
     """For each workload with a proxy on its localhost, the host that the proxy leads to."""
     operated: dict[str, Listener] = {}
     """What an operator runs, by the name that routes know it by."""
+    files: dict[str, Text] = {}
+    """What its ConfigMaps hold, by key, whether or not a container mounts it."""
     findings: list[Finding] = []
 
 

@@ -49,7 +49,10 @@ def is_pooler(container: Container, launch: Launch) -> bool:
         return False
     if "pgbouncer" in image or any(shell.program(command[0]) == "pgbouncer" for command in launch.commands):
         return True
-    return "pgbouncer" in tokens(container.name) and bool(container.build or not container.image.known)
+    has_the_file = any(name_of(path) == "pgbouncer.ini" for path in container.paths())
+    is_called = tokens(container.name)[-1:] in (["pgbouncer"], ["pooler"])
+    is_home_made = bool(container.build or not container.image.known)
+    return (has_the_file and is_called) or ("pgbouncer" in tokens(container.name) and is_home_made)
 
 
 def pooler(tree: Tree, name: str, container: Container, launch: Launch, loose: Text | None) -> Listener:

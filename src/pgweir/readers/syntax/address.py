@@ -46,6 +46,11 @@ class Address(Struct, frozen=True):
         return bool(self.scheme) and not _POSTGRES.search(self.scheme)
 
     @property
+    def has_host(self) -> bool:
+        """Whether one is given, even if it cannot be seen."""
+        return bool(self.host and self.host.value)
+
+    @property
     def hostname(self) -> str:
         """In lower case, or empty if it is not known. A socket's folder counts as this machine."""
         name = self.host.value.strip().lower().rstrip(".") if self.host and self.host.known else ""
