@@ -22,7 +22,7 @@ def test_rate_and_hold_time_are_within_five_percent(clinic, timeout, clients, ra
     pooler = clinic.pooler({"default_pool_size": 8, "query_wait_timeout": timeout})
     traffic = clinic.traffic(pooler, clients, 0.04, rate=rate)
     time.sleep(0.7)
-    with clinic.doctor(role=None, duration=60) as doctor:
+    with clinic.doctor(role=None, duration=5) as doctor:
         start = time.monotonic()
         time.sleep(1.7)
         end = time.monotonic()
