@@ -4,9 +4,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import pgweir
+from pgweir.cli import main
 from pgweir.planning import plan
+from pgweir.planning.hunks import unified
 from pgweir.planning.patches import patch
 from pgweir.stack import KINDS
 from tests.tables import service, stack
@@ -112,3 +115,32 @@ def test_a_snippet_uses_the_librarys_own_name_for_the_size(kind):
     (snippet,) = patch(before, after).snippets
     assert KINDS[kind].spellings.get("max_size", "max_size") in snippet.text
     assert "17" in snippet.text
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        "- name: DB_PASSWORD\n  value: hunter2\n",
+        "- value: hunter2\n  name: DB_PASSWORD\n",
+        "password: >-\n  hunter2\n",
+        "url: cG9zdGdyZXM6Ly9hcHA6hunter2aHVudGVyMkBkYg==\n",
+        "errors: https://hunter2@errors.example/1\n",
+    ],
+)
+def test_a_secret_that_its_own_line_does_not_name_is_never_shown_as_context(secret):
+    old = f"size: 1\nother: 0\n{secret}size: 1\n".splitlines(keepends=True)
+    diff = "".join(unified("app.yaml", old, [line.replace("size: 1", "size: 2") for line in old]))
+    assert diff.count("+size: 2") == 2
+    assert "hunter2" not in diff
+
+
+def test_what_the_diff_leaves_out_is_said_beside_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ini = INI.replace("hunter2", "hunter2 pool_size=1")
+    Path("pgbouncer.ini").write_text(ini)
+    Path("application.properties").write_text(PROPERTIES)
+    Path("pgweir.toml").write_text(f'sources = ["."]\n{PROJECT}')
+    result = CliRunner().invoke(main, ["plan", "--format", "diff"])
+    assert result.stdout.startswith("--- a/")
+    assert "shop = pool_size=" in result.stderr
+    assert "hunter2" not in result.output

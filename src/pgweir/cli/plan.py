@@ -51,6 +51,8 @@ def plan(scenario: tuple[Path, ...], headroom: float, scale: float, seed: int, o
     else:
         if output == "text" or not planned.feasible:
             show(report.text(planned, edits), err=output == "diff")
+        elif edits.snippets:  # Without these, the diff is only a part of the plan.
+            show(report.by_hand(edits), err=True)
         click.echo(edits.diff.encode(errors="surrogateescape"), nl=False)
     if not planned.feasible:
         raise SystemExit(1)

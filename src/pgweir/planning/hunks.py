@@ -6,7 +6,15 @@ from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Final, NamedTuple
 
-_SECRET: Final = re.compile(r"(?i)(pass|pwd|secret|token|key|credential)\w*[\"']?\s*[=:,]\s*\S|://[^/\s]*:[^/\s]*@")
+_WORD: Final = r"(?:pass|pwd|secret|token|key|credential|dsn)"
+_SECRET: Final = re.compile(
+    rf"""{_WORD}\w*["']?\s*[=:,]\s*\S"""
+    r"|://[^/\s]*@"
+    r"|(?-i:(?<![\w+/])(?=[\w+/]*[a-z])(?=[\w+/]*[A-Z])(?=[\w+/]*\d)[A-Za-z\d+/]{32})",  # As base64 hides a URL.
+    re.IGNORECASE,
+)
+_NAMES_SECRET: Final = re.compile(rf"[\s-]*name:.*{_WORD}", re.IGNORECASE)
+_OPENS_SECRET: Final = re.compile(rf"""{_WORD}\w*["']?\s*[=:]\s*[|>(\\]?[-+]?\s*$""", re.IGNORECASE)
 
 
 class _Row(NamedTuple):
@@ -18,13 +26,23 @@ class _Row(NamedTuple):
 
 def can_show(lines: Sequence[str], number: int) -> bool:
     """Whether a line can be changed in a diff. Git does without the line before it, but needs the one after."""
-    return number <= len(lines) and not any(map(_SECRET.search, lines[number - 1 : number + 1]))
+    return number <= len(lines) and not (_secret(lines, number) or _secret(lines, number + 1))
+
+
+def _secret(lines: Sequence[str], number: int) -> bool:
+    """Whether a line may hold a secret. Its name may be on the line before or, in a Kubernetes `env`, the one after."""
+    before, line, after = (lines[index] if 0 <= index < len(lines) else "" for index in range(number - 2, number + 1))
+    if _SECRET.search(line) or (line.strip() and _OPENS_SECRET.search(before)):
+        return True
+    if line.lstrip().startswith("- value:"):
+        return bool(_NAMES_SECRET.match(after))
+    return line.lstrip().startswith("value:") and bool(_NAMES_SECRET.match(before))
 
 
 def unified(name: str, old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
     yield f"--- a/{name}\n+++ b/{name}\n"
     for rows in _groups(old, new):
-        for hidden, run in groupby(rows, key=lambda row: row.mark == " " and bool(_SECRET.search(row.line))):
+        for hidden, run in groupby(rows, key=lambda row: row.mark == " " and _secret(old, row.old_number)):
             if not hidden:
                 yield from _hunk(list(run))
 

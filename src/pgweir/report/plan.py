@@ -32,9 +32,18 @@ def text(plan: Plan, patch: Patch) -> str:
         _comparison({"before": plan.before, "after": plan.after}),
         _confidence(plan),
         *map(finding, plan.findings),
-        *(f"{heading(f'{each.subject}, in {each.where}:')}\n{_indented(each.text)}" for each in patch.snippets),
+        by_hand(patch),
         heading(f"To change your files, pipe this to `git apply`{where}:") if patch.diff else "",
     )
+
+
+def by_hand(patch: Patch) -> str:
+    """The changes that the diff does not make in a component's own file."""
+    found = (
+        f"{heading(f'By hand, for {each.subject}, in {each.where}:')}\n{_indented(each.text)}"
+        for each in patch.snippets
+    )
+    return blocks(*found)
 
 
 def _indented(code: str) -> str:
