@@ -288,3 +288,8 @@ def test_any_stack_gets_five_layers_and_terms_that_add_up(stack):
         if not any(finding.rule == "database-not-listed" for finding in report.findings):
             today = {point.claim for point in sizes.points if point.size == sizes.current}
             assert today <= {budget.claim.rollout for budget in report.budgets}
+
+
+def test_min_pool_size_opens_servers_beyond_the_clients_that_are_admitted():
+    text = '[pgbouncer]; max_client_conn = 5; min_pool_size = 12; [[service]]; replicas = 3; pool.kind = "hikari"'
+    assert claim_of(stack_of(text)) == (12, 12, 12)

@@ -141,7 +141,23 @@ CASES = [
         '"2s"',
     ),
     ("timeouts-out-of-order", "warning", TEN + 'work.on_deadline = "continue"; work.deadline = ?', '"29s"', '"30s"'),
-    ("timeouts-out-of-order", "warning", "[postgres]; statement_timeout = ?" + TEN, '"100ms"', '"101ms"'),
+    (
+        "timeouts-out-of-order",
+        "warning",
+        "[postgres]; statement_timeout = ?" + TEN + 'work.distribution = "constant"',
+        '"100ms"',
+        '"101ms"',
+    ),
+    ("timeouts-out-of-order", "note", TEN + "work.deadline = ?", '"460ms"', '"461ms"'),  # 100 ms x ln 100
+    (
+        "server-slots-exceeded",
+        "error",
+        '[[service]]; pool.kind = "database-sql"; work.query_time = "100ms"; load.rate = ?',
+        971,
+        969,
+    ),
+    ("pool-below-demand", "warning", POOLER + "max_replicas = 2" + BUSY + "load.rate = ?", 200, 199),
+    ("setting-unavailable", "warning", POOLER + "default_pool_size = 0; version = ?" + TEN, '"1.23"', '"1.24"'),
     (
         "idle-timeout-mismatch",
         "warning",

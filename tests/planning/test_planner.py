@@ -95,3 +95,25 @@ def test_where_no_setting_can_meet_the_goal_it_says_why_and_changes_nothing(app,
     assert why in obstacle.why
     assert remedy in obstacle.remedy
     assert planned.changes == []
+
+
+def test_a_cap_that_holds_back_pools_with_no_load_is_not_raised_for_them():
+    idle = [{"name": f"job{n}", "user": f"job{n}", "pool": {"max_size": 20}} for n in range(6)]
+    planned = plan(stack(service(), *idle, pgbouncer=pooler(max_db_connections=50), goal=GOAL))
+    assert planned.after.servers[0].claim.rollout == 50
+
+
+def test_a_service_that_fills_the_server_and_has_no_load_is_named():
+    (obstacle,) = plan(stack(service(), {"name": "legacy", "pool": {"max_size": 97}}, goal=GOAL)).obstacles
+    assert "the pools of legacy were left as they are" in obstacle.remedy
+
+
+def test_a_load_beyond_any_server_is_refused_without_a_search():
+    (obstacle,) = plan(stack(service(work={"query_time": "1h"}, load={"duration": "1s"}))).obstacles
+    assert "keeps 360,000 connections" in obstacle.why
+
+
+def test_a_short_deadline_gives_only_timeouts_that_each_program_takes():
+    app = service(pool={"kind": "hikari"}, work={"deadline": "200ms"})
+    sizes = after(plan(stack(app, pgbouncer=pooler(users={"app": {"query_wait_timeout": "30s"}}), goal=GOAL)))
+    assert (sizes["app", "pool.acquire_timeout"], sizes["pgbouncer", "users.app.query_wait_timeout"]) == ("250ms", "1s")

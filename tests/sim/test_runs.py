@@ -59,3 +59,9 @@ def test_a_scaled_stack_has_so_many_times_the_rate_or_the_users():
     opened, ramp = stack(VARIED, closed).scaled(1.1).services
     assert [step.rate for step in opened.load.steps] == pytest.approx([110])
     assert [(step.end, step.users) for step in ramp.load.steps] == [(5, 11), (10, 33)]
+
+
+def test_logins_that_are_refused_behind_the_callers_backs_are_reported():
+    result = simulate(stack(service(replicas=15, pool={"kind": "hikari"})))
+    assert result.summary.failed == 0
+    assert "But postgres refused" in result.bottleneck

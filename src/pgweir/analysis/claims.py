@@ -38,10 +38,19 @@ def pooled_terms(pools: Iterable[Pool], phase: Phase, server: Server | None = No
 def pooled_claim(fleet: Fleet, ceilings: Mapping[Pool, int], phase: Phase, server: Server) -> int:
     """What the terms of these pools would add up to if they had these ceilings, without the cost of writing them."""
     instances = fleet.copies.count[phase]
+    claim = _within_caps(ceilings, instances)
+    return min(claim, server.usable * instances) if _keeps_to_slots(fleet) else claim
+
+
+def instance_limit(pools: Iterable[Pool]) -> int:
+    """The most servers that one instance's settings allow these pools, whatever their clients do."""
+    return _within_caps({pool: pool.count * pool.limit.most for pool in pools}, 1)
+
+
+def _within_caps(ceilings: Mapping[Pool, int], instances: int) -> int:
     caps = binding_caps(ceilings, instances)
     capped = {pool for cap in caps for pool in cap.pools}
-    claim = instances * sum(cap.most for cap in caps) + sum(ceilings[pool] for pool in ceilings if pool not in capped)
-    return min(claim, server.usable * instances) if _keeps_to_slots(fleet) else claim
+    return instances * sum(cap.most for cap in caps) + sum(ceilings[pool] for pool in ceilings if pool not in capped)
 
 
 def _keeps_to_slots(fleet: Fleet) -> bool:

@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 from pgweir.analysis.clients import Client
 from pgweir.analysis.pools import Limit, Pool
 from pgweir.analysis.queueing import Queue, little, size_for
+from pgweir.analysis.records import Phase
 from pgweir.analysis.words import cited, duration, number, plural
 from pgweir.stack import NEVER, Origin, Service, Value, Work
 
@@ -105,13 +106,18 @@ def stages(service: Service) -> list[tuple[float, int]]:
     return found
 
 
+def hardest_stage(service: Service, least: int) -> tuple[float, int]:
+    """The rate and the replicas of the stage that presses each hardest, if there are never fewer than `least`."""
+    raised = ((rate, max(1, least, replicas)) for rate, replicas in stages(service))
+    return max(raised, key=lambda stage: stage[0] / stage[1])
+
+
 def application_station(client: Client, least: int = 1) -> Station | None:
     """A service's own pools, at the stage that presses them hardest, with at least so many replicas."""
     service, work = client.service, client.service.work
     if not loaded(service):
         return None
-    raised = ((rate, max(1, least, replicas)) for rate, replicas in stages(service))
-    rate, replicas = max(raised, key=lambda stage: stage[0] / stage[1])
+    rate, replicas = hardest_stage(service, least)
     pools = replicas * service.processes.value
     # A pool that is asked once per transaction sees shorter holds than one that is asked once per request.
     asks = 1 if work.hold.value == "request" else work.transactions.value
@@ -129,7 +135,7 @@ def application_station(client: Client, least: int = 1) -> Station | None:
     )
 
 
-def pooler_station(limit: Limit) -> Station | None:
+def pooler_station(limit: Limit, phase: Phase = "steady") -> Station | None:
     """The pools under a limit, without their reserve. Sessions that stay open never queue for long: they starve."""
     holds = {
         client.name: server_time(client, pool)
@@ -148,7 +154,9 @@ def pooler_station(limit: Limit) -> Station | None:
         for client, _ in rates
         for work in (client.service.work,)
     )
-    instances = max(1, limit.fleet.copies.count["scaled"])
+    # Sidecars are as many as the replicas that a stage asks for.
+    copies, staged = limit.fleet.copies, limit.fleet.pooler.sidecar.value
+    instances = max(1, copies.count[phase], *(hardest_stage(client.service, 1)[1] for client in clients if staged))
     return Station(
         node=limit.fleet.pooler.name,
         label=limit.label,

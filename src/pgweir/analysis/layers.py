@@ -122,7 +122,8 @@ def _queue(station: Station, account: Account) -> None:
         wait = round(closed.mean_wait, 4)
         outcome = f"users wait {duration(wait)} on average" if wait else "users hardly ever wait"
     elif queue.stable:
-        outcome = f"{percent(queue.wait_chance)} of callers wait, 99% within {duration(round(station.wait_p99, 4))}"
+        wait = round(station.wait_p99, 4)
+        outcome = f"{percent(queue.wait_chance)} of callers wait" + (f", 99% within {duration(wait)}" if wait else "")
     else:
         outcome = "the queue grows without end"
     account.line("", f"{station.size_workings}; {outcome}")

@@ -63,15 +63,23 @@ class Pool(Struct, frozen=True, eq=False, dict=True):
     @cached_property
     def cap(self) -> Limit:
         """The lowest of the limits that hold whatever its size."""
-        caps = {
-            "max_db_connections": self.rules.max_db_connections,
-            "max_user_connections": self.rules.max_user_connections,
-            # A pool opens a server only for a client that waits, so it never has more than it admits clients.
-            "max_client_conn": self.pooler.max_client_conn,
-            "max_db_client_connections": self.rules.max_db_client_connections,
-        }
-        name = min(caps, key=lambda name: caps[name].value if caps[name].known else UNLIMITED)
-        return Limit(name, caps[name], (self,))
+        rules = self.rules
+
+        def lowest(**caps: Value[int]) -> Limit:
+            name = min(caps, key=lambda name: caps[name].value if caps[name].known else UNLIMITED)
+            return Limit(name, caps[name], (self,))
+
+        # Beyond its minimum, a pool opens a server only for a client that waits: no more than it admits clients.
+        opens = lowest(
+            max_client_conn=self.pooler.max_client_conn, max_db_client_connections=rules.max_db_client_connections
+        )
+        if opens.most < rules.min_pool_size.value:
+            opens = lowest(min_pool_size=rules.min_pool_size)
+        return lowest(
+            max_db_connections=rules.max_db_connections,
+            max_user_connections=rules.max_user_connections,
+            **{opens.setting: opens.value},
+        )
 
     @cached_property
     def size(self) -> Limit:

@@ -5,11 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pgweir.analysis.demand import variability
+from pgweir.analysis.clients import Client
+from pgweir.analysis.demand import hardest_stage, peak_rates, variability
 from pgweir.analysis.queueing import Queue, size_for
 from pgweir.analysis.words import duration, number, plural
 from pgweir.planning.draft import Address, holder
-from pgweir.stack import Goal, Pooler, PoolRules, Service, Stack, Step
+from pgweir.stack import Goal, Pooler, PoolRules, Service, Stack
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,25 +32,13 @@ def sizable(service: Service) -> bool:
     return bool(service.load.steps) and service.pool.kind.value not in ("none", "django")
 
 
-def processes_in_rollout(service: Service) -> int:
-    most = max([service.max_replicas.value, *(step.replicas or 0 for step in service.load.steps)])
-    return (most + service.surge(most)) * service.processes.value
-
-
 def application_knobs(stack: Stack, goal: Goal) -> Iterator[Knob]:
     for service in filter(sizable, stack.services):
-        step, pools = max(_pools_by_step(service), key=lambda pair: service.rate_in(pair[0]) / pair[1])
-        rate, work = service.rate_in(step), service.work
+        rate, replicas = hardest_stage(service, service.max_replicas.value if service.autoscaler.enabled else 1)
+        pools, work = replicas * service.processes.value, service.work
         queue = Queue(1, rate / pools, work.held_time, variability(work))
         demand = f"{number(rate)}/s / {plural(pools, 'pool')} x {duration(work.held_time)}"
         yield _knob(service, ("pool", "max_size"), [service], queue, goal, demand)
-
-
-def _pools_by_step(service: Service) -> Iterator[tuple[Step, int]]:
-    replicas = service.max_replicas.value if service.autoscaler.enabled else service.replicas.value
-    for step in service.load.steps:
-        replicas = step.replicas or replicas
-        yield step, replicas * service.processes.value
 
 
 def pools_of(stack: Stack, pooler: Pooler) -> list[tuple[PoolRules, list[Service]]]:
@@ -94,15 +83,9 @@ def pooler_knobs(stack: Stack, goal: Goal) -> Iterator[Knob]:
 
 def _pool_demand(pooler: Pooler, services: Sequence[Service]) -> tuple[Queue, str]:
     instances = max(1, (services[0] if pooler.sidecar.value else pooler).replicas.value)
-    moments = {step.start for service in services for step in service.load.steps}
-
-    def rates(moment: float) -> list[tuple[float, float]]:
-        steps = ((each, step) for each in services for step in each.load.steps if step.start <= moment < step.end)
-        return [(each.rate_in(step), each.work.server_time) for each, step in steps]
-
-    peak = max(map(rates, moments), key=lambda pairs: sum(rate * time for rate, time in pairs))
-    rate = sum(rate for rate, _ in peak)
-    hold = sum(rate * time for rate, time in peak) / rate
+    peak = peak_rates(map(Client.of, services), lambda client: client.service.work.server_time)
+    rate = sum(rate for _, rate in peak)
+    hold = sum(rate * client.service.work.server_time for client, rate in peak) / rate
     shared = f" / {plural(instances, 'instance')}" if instances > 1 else ""
     queue = Queue(1, rate / instances, hold, max(variability(service.work) for service in services))
     return queue, f"{number(rate)}/s{shared} x {duration(hold)}"

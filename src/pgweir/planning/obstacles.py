@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from pgweir.analysis import Budget
-from pgweir.analysis.words import duration, number, percent, plural
+from pgweir.analysis.demand import peak_load
+from pgweir.analysis.survey import Survey
+from pgweir.analysis.words import duration, listed, number, percent, plural
 from pgweir.planning.records import Obstacle
 from pgweir.sim import Result
-from pgweir.sim.inputs import route_of
 from pgweir.stack import Goal, Stack
+from pgweir.stack.server import MOST_SLOTS
 
 
 def in_the_code(stack: Stack) -> Iterator[Obstacle]:
@@ -28,13 +30,20 @@ def in_the_code(stack: Stack) -> Iterator[Obstacle]:
                 "Run the inner query on the connection that the request already has, set work.nested = false, and"
                 " plan again.",
             )
+
+
+def in_the_load(stack: Stack) -> Iterator[Obstacle]:
+    """Users who wait for their answers slow down, so only an open load can ask for more than there is."""
+    survey = Survey(stack)
     for server in stack.servers:
-        needed = sum(
-            service.peak_rate * service.work.transactions.value * service.work.cpu_time.value
-            for service in stack.services
-            if service.work.cpu_time and service.load.steps and not service.load.closed
-            if route_of(stack, service)[0].name == server.name
-        )
+        clients = [client for client in survey.reaching(server) if not client.service.load.closed]
+        if (busy := peak_load(clients, lambda client: client.service.work.server_time) or 0) > MOST_SLOTS:
+            yield Obstacle(
+                f"The load keeps {busy:,.0f} connections of {server.name} busy, and no PostgreSQL admits more than"
+                f" {MOST_SLOTS:,}.",
+                "Hold connections for less time, or spread the load over several servers.",
+            )
+        needed = peak_load(clients, lambda client: client.cpu_time) or 0
         if server.cores and needed >= server.cores.value:
             yield Obstacle(
                 f"The load needs {number(needed)} cores of {server.name}, which has {server.cores.value}. More"
@@ -67,9 +76,11 @@ def too_few_slots(stack: Stack, budget: Budget) -> Obstacle:
     server = next(server for server in stack.servers if server.name == budget.name)
     needed = budget.claim.rollout
     terms = "; ".join(f"{term.label} {term.connections:,}" for term in budget.terms.rollout[:4])
+    unloaded = [client.name for client in Survey(stack).reaching(server) if not client.service.load.steps]
+    kept = f" With no load given, the pools of {listed(unloaded)} were left as they are: give one." if unloaded else ""
     return Obstacle(
         f"The smallest pools that meet the goal claim {needed:,} connections of {server.name} ({terms}), and it admits"
         f" {budget.usable:,}.",
         f"Raise max_connections to {needed + server.max_connections.value - server.usable:,}, or hold connections for"
-        " less time.",
+        f" less time.{kept}",
     )

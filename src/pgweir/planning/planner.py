@@ -1,7 +1,7 @@
 """Start from formulas, search with the simulator, and confirm on fresh random numbers."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Final
 
@@ -51,7 +51,7 @@ def plan(
 
 def _plan(stack: Stack, trials: Trials, seed: int) -> Plan:
     given = Plan(stack=stack, goal=goal_text(trials.goal), before=_outcome(stack, trials, seed))
-    found = list(obstacles.in_the_code(stack)) or _choose(stack, trials)
+    found = [*obstacles.in_the_code(stack), *obstacles.in_the_load(stack)] or _choose(stack, trials)
     if isinstance(found, list):
         return structs.replace(given, obstacles=found)
     return structs.replace(
@@ -111,18 +111,20 @@ def _choose(stack: Stack, trials: Trials) -> Draft | list[Obstacle]:
                 return sized
             following = next(layouts.leaner(layout, overfull), None)
             if following is None:
-                return list(_no_room(sized.stack, overfull))
+                return _no_room(sized.stack, overfull)
         layout = following
 
 
-def _no_room(stack: Stack, overfull: set[str]) -> Iterator[Obstacle]:
+def _no_room(stack: Stack, overfull: set[str]) -> list[Obstacle]:
     report = check(stack)
-    yield from (obstacles.too_few_slots(stack, budget) for budget in report.servers if not budget.fits)
-    for finding in report.findings:
-        if finding.rule in (*_LIMIT_RULES, "pool-unbounded"):
-            yield Obstacle(f"With the smallest pools that meet the goal, {finding.message}.", finding.help)
-    if not report.findings and all(budget.fits for budget in report.servers):
-        yield Obstacle(f"Nothing bounds the connections to {listed(sorted(overfull))}.", "Give each service a pool.")
+    found = [obstacles.too_few_slots(stack, budget) for budget in report.servers if not budget.fits]
+    found += [
+        Obstacle(f"With the smallest pools that meet the goal, {finding.message}.", finding.help)
+        for finding in report.findings
+        if finding.rule in (*_LIMIT_RULES, "pool-unbounded")
+    ]
+    unbounded = Obstacle(f"Nothing bounds the connections to {listed(sorted(overfull))}.", "Give each service a pool.")
+    return found or [unbounded]
 
 
 def _size(layout: Draft, trials: Trials) -> Draft | list[Obstacle]:

@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Final
 
+from pgweir.analysis.clients import Client
 from pgweir.analysis.words import duration, number, plural
 from pgweir.planning.draft import Address, Draft, holder
-from pgweir.planning.knobs import Knob, pools_of, processes_in_rollout, sizable, size_addresses
+from pgweir.planning.knobs import Knob, pools_of, sizable, size_addresses
 from pgweir.stack import UNLIMITED, Goal, Pooler, PoolRules, Service
+from pgweir.stack.app_pool import HIKARI_SHORTEST_TIMEOUT
 
 _PATIENCE: Final = 4
 """A wait is cut off at this many times the goal's p99: long enough to ride out a burst, too short for a backlog."""
@@ -54,11 +56,20 @@ def _size_application(draft: Draft, service: Service, size: int, reason: str) ->
 
 
 def _limit_wait(draft: Draft, part: Service | Pooler, address: Address, p99: float, deadline: float) -> None:
-    wait = min(float(math.ceil(_PATIENCE * p99)), deadline)
+    patience = float(math.ceil(_PATIENCE * p99))
+    wait = _as_accepted(deadline, part, address) if deadline < patience else patience
     present = getattr(holder(part, address), address[-1]).value or math.inf
     if present > wait or present < min(p99, wait):
-        why = "the caller's deadline" if wait == deadline else f"{_PATIENCE} x the goal's p99, in whole seconds"
+        why = "the caller's deadline" if deadline < patience else f"{_PATIENCE} x the goal's p99, in whole seconds"
         draft.set(part, address, wait, f"{why}: overload then fails fast, instead of building a backlog")
+
+
+def _as_accepted(seconds: float, part: Service | Pooler, address: Address) -> float:
+    """The nearest timeout that the program takes. On a database's or user's line, PgBouncer reads 0.5 as off."""
+    kind = part.pool.kind.value if isinstance(part, Service) else ""
+    if len(address) == 3 or kind in ("npgsql", "prisma-6"):
+        return max(1.0, float(math.floor(seconds)))
+    return max(seconds, HIKARI_SHORTEST_TIMEOUT) if kind == "hikari" else seconds
 
 
 def _size_pooler(draft: Draft, pooler: Pooler, sizes: Mapping[Knob, int]) -> None:
@@ -102,7 +113,8 @@ def address_of(pooler: Pooler, rules: PoolRules, setting: str) -> Address:
 def _clients(services: list[Service], pooler: Pooler) -> int:
     """Client connections that one instance can get. If others are lost or not yet ready, it gets them all."""
     return sum(
-        _connections(service) * (service.processes.value if pooler.sidecar.value else processes_in_rollout(service))
+        _connections(service)
+        * (service.processes.value if pooler.sidecar.value else Client.of(service).pools("rollout"))
         for service in services
     )
 
@@ -126,8 +138,10 @@ def _raise_caps(draft: Draft, name: str) -> None:
         draft.set(pooler, ("max_client_conn",), clients + _SPARE_CLIENTS, f"{why}, plus {_SPARE_CLIENTS} for people")
     needs = Counter[tuple[str, str]]()
     for rules, services in pools:
+        # A cap is often there to hold back pools that were never sized. Those need only not be shut out.
+        sized = rules.pool_mode.value == "session" or any(service.peak_rate for service in services)
         for scope, of in (("db", rules.database), ("user", rules.user)):
-            needs[f"max_{scope}_connections", of] += rules.pool_size.value
+            needs[f"max_{scope}_connections", of] += rules.pool_size.value if sized else 1
             needs[f"max_{scope}_client_connections", of] += _clients(services, pooler)
     for (setting, of), need in sorted(needs.items(), key=lambda item: item[1]):
         rules = next(each for each, _ in pools if of == (each.database if "_db_" in setting else each.user))

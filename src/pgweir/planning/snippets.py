@@ -44,7 +44,6 @@ _SYNTAXES: Final = {
     "rails": _Syntax("config/database.yml", "{key}: {value}", "{s}"),
     "npgsql": _Syntax("the connection string", "{key}={value};", "{s}"),
 }
-_TIMEOUT_PER_CALL: Final = ("pgx", "database-sql", "asyncpg")
 
 
 def snippets(changes: Sequence[Difference], stack: Stack) -> list[Snippet]:
@@ -111,7 +110,7 @@ def _application(service: Service, changes: list[Difference], syntax: _Syntax, s
                 + ("Use" if value else f"{pool.traits.prepared_off}, for no")
                 + " named statements."
             )
-        elif setting == "acquire_timeout" and kind in _TIMEOUT_PER_CALL:
+        elif setting == "acquire_timeout" and pool.timeout_per_call:
             yield f"{syntax.comment} Give each call a timeout of {duration_text(value)}: the pool has none of its own."
         elif setting != "kind" and value != NEVER and value < UNLIMITED:
             text = syntax.time.format(s=f"{value:g}", ms=f"{value * 1000:.0f}") if isinstance(value, float) else value

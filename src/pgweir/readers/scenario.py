@@ -8,8 +8,9 @@ from typing import Any, Final, NoReturn
 import msgspec
 from msgspec import structs
 
+from pgweir.readers.pgbouncer_ini_keys import SETTINGS
 from pgweir.readers.toml_lines import KeyPath, key_lines
-from pgweir.stack import Basis, Component, InputError, Origin, Server, Stack, Value, nearest
+from pgweir.stack import Basis, Component, InputError, Origin, Pooler, Server, Stack, Value, nearest
 from pgweir.stack.component import Scalar, Table, Tables
 from pgweir.stack.forms import Text
 
@@ -143,6 +144,8 @@ def _suggestion(key: str, kind: type[Component]) -> str:
     for declared in declarations:
         if isinstance(declared, Table | Tables) and key in declared.kind.declarations():
             return f"; it belongs in the {declared.key} table"
+    if kind is Pooler and key in SETTINGS:
+        return "; PgBouncer has it, but no prediction depends on it, so leave it out"
     return nearest(key, [declared.key for declared in declarations] + (["name"] if kind.default_name else []))
 
 

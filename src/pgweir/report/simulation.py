@@ -1,20 +1,21 @@
 """A simulation's result as text."""
 
 from collections.abc import Iterable
+from itertools import starmap
 
 import click
 
-from pgweir.report.text import blocks, duration, heading, labelled, number, percent, table, wrap
+from pgweir.report.text import blocks, duration, heading, labelled, number, percent, plural, table, wrap
 from pgweir.sim.result import Interval, Layer, Result, Summary
 
 _EVENTS = {
-    "evictions": "idle server connections evicted for another pool",
-    "leaks": "connections leaked",
-    "lifetime_closes": "server connections recycled for age",
-    "orphaned_backends": "backends ran on after their client had gone",
-    "queued_notices": "NOTICEs sent to queued clients",
-    "reparses": "statements prepared again after falling out of a cache",
-    "reserve_connections": "connections opened from the reserve",
+    "evictions": ("idle server connection", "evicted for another pool"),
+    "leaks": ("connection", "leaked"),
+    "lifetime_closes": ("server connection", "recycled for age"),
+    "orphaned_backends": ("backend", "ran on after the client had gone"),
+    "queued_notices": ("NOTICE", "sent to queued clients"),
+    "reparses": ("statement", "prepared again after falling out of a cache"),
+    "reserve_connections": ("connection", "opened from the reserve"),
 }
 _MOST_ROWS = 30
 
@@ -29,11 +30,16 @@ def text(result: Result) -> str:
         _failures(result),
         _time(result.summary),
         _layers(result.layers),
-        "\n".join(wrap(f"{count:,} {_EVENTS[event]}", "  ") for event, count in result.events.items()),
+        "\n".join(starmap(_event, result.events.items())),
         _intervals(result),
         labelled((("assumed", assumption) for assumption in result.assumptions[:_MOST_ROWS]), indent=0),
         _goal(result),
     )
+
+
+def _event(event: str, count: int) -> str:
+    noun, fate = _EVENTS[event]
+    return wrap(f"{plural(count, noun)} {fate}", "  ")
 
 
 def latency(ms: float | None) -> str:

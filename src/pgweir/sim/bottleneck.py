@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Final, NamedTuple
 
+from pgweir.analysis.words import percent, plural
 from pgweir.sim.result import Layer, Summary
 from pgweir.stack import Pooler, Server, Service, Stack
 
@@ -44,18 +45,22 @@ def bottleneck(stack: Stack, readings: list[Reading], summary: Summary) -> tuple
         return name, f"{sentence}."
     if summary.failed:
         failure, count = next(iter(summary.failures.items()))
-        share = f"{count / summary.requests:.1%} of requests"
+        share = f"{percent(count / summary.requests)} of requests"
         if failure not in _NOT_FROM_QUEUEING:
             return None, f"No queue lasts, but {share} fail with {failure}."
         kind = "pooler" if failure.startswith("max_") else "server"
         layers = [each.layer for each in readings if each.layer.kind == kind]
         return max(layers, key=lambda layer: layer.refused).name, f"{share} fail because {_NOT_FROM_QUEUEING[failure]}."
-    fullest = max((each.layer for each in readings), key=lambda layer: layer.busy / (layer.limit or float("inf")))
+    return None, f"No layer limits the flow. {_calm([each.layer for each in readings])}"
+
+
+def _calm(layers: list[Layer]) -> str:
+    """What comes closest to trouble in a run that has none."""
+    if full := next((layer for layer in layers if layer.kind == "server" and layer.refused), None):
+        return f"But {full.name} refused {plural(full.refused, 'login')}, which no caller saw."
+    fullest = max(layers, key=lambda layer: layer.busy / (layer.limit or float("inf")))
     of = f" of its {fullest.limit:,}" if fullest.limit else ""
-    return (
-        None,
-        f"No layer limits the flow. The fullest is {fullest.name}, with {_count(fullest.busy)}{of} connections busy.",
-    )
+    return f"The fullest is {fullest.name}, with {_count(fullest.busy)}{of} connections busy."
 
 
 def _downstream(stack: Stack, part: Service | Pooler | Server) -> set[str]:

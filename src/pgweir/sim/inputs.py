@@ -2,6 +2,7 @@
 
 from typing import Final, NoReturn
 
+from pgweir.analysis.clients import Client
 from pgweir.stack import (
     UNLIMITED,
     Basis,
@@ -60,8 +61,7 @@ def require_runnable(stack: Stack) -> None:
             _refuse(stack, service, work, "work.query_time", "is required to simulate a load")
         if load.steps and load.steps[-1].end > MAX_SECONDS:
             _refuse(stack, service, load, "load.duration", f"is above the limit of {MAX_SECONDS // 86400} days")
-        most = max([service.max_replicas.value, *(step.replicas or 0 for step in load.steps)])
-        pools = (most + service.surge(most)) * service.processes.value
+        pools = Client.of(service).pools("rollout")
         transactions += expected_requests(service) * work.transactions.value
         processes += pools
         connections += pools * min(service.pool.min_size.value, service.per_process.value)

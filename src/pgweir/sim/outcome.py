@@ -3,6 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from pgweir.analysis.claims import instance_limit
+from pgweir.analysis.clients import Client, Copies
+from pgweir.analysis.pools import Fleet, pools_of
 from pgweir.sim.bottleneck import Reading, bottleneck
 from pgweir.sim.inputs import assumptions
 from pgweir.sim.recording import Gauge, Recording
@@ -82,10 +85,5 @@ def _limit(stack: Stack, part: Service | Pooler | Server, replicas: int) -> int:
         return part.usable
     if isinstance(part, Service):
         return replicas * part.processes.value * part.per_process.value
-    pools = {(rules.database, rules.user): rules for rules in map(part.rules_of, stack.clients_of(part)) if rules}
-    by_database, by_user = Counter[str](), Counter[str]()
-    for (database, user), rules in pools.items():
-        size = rules.pool_size.value + rules.reserve_pool_size.value
-        by_database[database] = min(by_database[database] + size, rules.max_db_connections.value)
-        by_user[user] = min(by_user[user] + size, rules.max_user_connections.value)
-    return replicas * min(by_database.total(), by_user.total())
+    fleet = Fleet(part, Copies.of(part), [Client.of(service) for service in stack.clients_of(part)])
+    return replicas * instance_limit(pool for pool in pools_of(stack, fleet) if pool.clients)

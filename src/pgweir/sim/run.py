@@ -67,7 +67,9 @@ class Run:
             self._apply_load()
             self._drain()
         except MemoryError:
-            cause = f"more than {MAX_IN_FLIGHT:,} requests pile up; lower the load, or give the pool an acquire_timeout"
+            cause = (
+                f"more than {MAX_IN_FLIGHT:,} requests pile up; lower the load, or shorten the pool's acquire_timeout"
+            )
             raise InputError(cause, self.stack.origin.file, key="service.load") from None
         finally:
             gc.set_threshold(*thresholds)

@@ -8,6 +8,8 @@ from pgweir.stack.forms import Choice, Count, Duration, Flag
 from pgweir.stack.pool_kinds import KINDS, PoolKind
 from pgweir.stack.values import NEVER, Basis, Origin, Value, unknown
 
+HIKARI_SHORTEST_TIMEOUT: Final = 0.25
+"""HikariCP does not start with a shorter `connectionTimeout`."""
 _BY_KIND: Final[Any] = None
 """Stands for a default that `PoolKind` gives."""
 
@@ -57,6 +59,11 @@ class AppPool(Component, frozen=True):
         """What the user calls a setting: as their file has it, or else as the library does."""
         given = self.given.get(setting)
         return (given and given.origin.key) or self.traits.spellings.get(setting, setting)
+
+    @property
+    def timeout_per_call(self) -> bool:
+        """Whether the library takes its timeout with each call, and has no setting for one."""
+        return self.kind.value in ("pgx", "database-sql", "asyncpg")
 
     @property
     def timeout_error(self) -> str:

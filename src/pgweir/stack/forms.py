@@ -183,6 +183,16 @@ class Text(Form[str]):
         return {"type": "string", "maxLength": self.longest}
 
 
+class Identifier(Text):
+    """The name of a database or a user. Reports print it, so a connection string, with its password, is refused."""
+
+    def parse(self, raw: object) -> str:
+        name = super().parse(raw)
+        if re.search(r"(?i)://|:.*@|password\s*=", name):
+            raise ValueError("expected a name, not a connection string")
+        return name
+
+
 class Choice(Form[str]):
     def __init__(self, *words: str) -> None:
         self.words = words
@@ -243,9 +253,10 @@ def _describe(raw: object) -> str:
         case bool():
             return str(raw).lower()
         case int() | float():
-            return str(raw) if abs(raw) < 1e18 else "a number that large"
+            return "a number that large" if abs(raw) >= 1e18 else str(raw)
         case str():
-            return f'the text "{raw}"' if re.fullmatch(r"-?[\d.]{0,12} ?[a-z%]{0,7}", raw) and not raw.isalpha() else "that text"
+            quantity = re.fullmatch(r"-?[\d.]{0,12} ?[a-z%]{0,7}", raw) and not raw.isalpha()
+            return f'the text "{raw}"' if quantity else "that text"
         case list():
             return "a list"
         case dict():

@@ -10,7 +10,7 @@ from typing import ClassVar, Final
 from msgspec import Struct
 
 from pgweir.stack.component import Component, Option, Setting, Tables, Version
-from pgweir.stack.forms import Choice, Count, Duration, Flag, Names, Release, Text
+from pgweir.stack.forms import Choice, Count, Duration, Flag, Identifier, Names, Release, Text
 from pgweir.stack.replicas import Replicated
 from pgweir.stack.service import Service
 from pgweir.stack.values import NEVER, UNLIMITED, Basis, Value, assumed
@@ -27,8 +27,8 @@ class Database(Component, frozen=True):
     """A line of `[databases]`. The name `*` is a template for every name that has no line."""
 
     server = Option(Text(), "The server that it reaches. Default: the pooler's.")
-    dbname = Option(Text(), "The database on the server. Default: the entry's name.")
-    user = Option(Text(), "Forces every login onto this user, and so into one pool.")
+    dbname = Option(Identifier(), "The database on the server. Default: the entry's name.")
+    user = Option(Identifier(), "Forces every login onto this user, and so into one pool.")
     pool_mode = Option(_MODE, "Overrides the pooler's.")
     pool_size = Option(_COUNT, "Overrides `default_pool_size`.")
     min_pool_size = Option(_COUNT, "Overrides the pooler's.")

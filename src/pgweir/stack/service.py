@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from pgweir.stack.app_pool import AppPool
 from pgweir.stack.component import Component, Option, Setting, Table
-from pgweir.stack.forms import Choice, Count, Duration, Names, Number, Text
+from pgweir.stack.forms import Choice, Count, Duration, Identifier, Names, Number, Text
 from pgweir.stack.replicas import Replicated
 from pgweir.stack.values import Value, assumed
 from pgweir.stack.workload import Load, Step, Work
@@ -41,8 +41,8 @@ class Service(Replicated, frozen=True):
 
     processes = Setting(Count(1, 4096), assumed(1), "Processes per replica; each has its own pool.")
     threads = Option(Count(1), "Requests that one process handles at once, and so the most connections it can use.")
-    database = Setting(Text(), assumed("app"), "The database that it asks for.")
-    user = Setting(Text(), assumed("app"), "The user that it logs in as.")
+    database = Setting(Identifier(), assumed("app"), "The database that it asks for.")
+    user = Setting(Identifier(), assumed("app"), "The user that it logs in as.")
     via = Option(Text(), "The pooler or server that it connects to. Default: the only pooler, else the only server.")
     session_features = Setting(
         Names(Choice("advisory-locks", "listen", "set", "temp-tables", "sql-prepare", "held-cursors")),

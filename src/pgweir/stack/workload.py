@@ -78,11 +78,17 @@ class Work(Component, frozen=True):
         return self.query_time.value * self.transactions.value + self.other_time.value
 
     @property
-    def slow_request_time(self) -> float:
-        """The same, if one of its transactions takes as long as the 99th percentile."""
+    def tail_time(self) -> float:
+        """How much longer than the mean a transaction at the 99th percentile takes."""
         mean = self.query_time.value
-        tail = mean * math.log(100) if self.distribution.value == "exponential" else mean
-        return self.request_time - mean + (self.query_p99.value if self.query_p99 else tail)
+        if self.query_p99:
+            return self.query_p99.value - mean
+        return mean * (math.log(100) - 1) if self.distribution.value == "exponential" else 0.0
+
+    @property
+    def slow_request_time(self) -> float:
+        """The time of a request that never waits, if one of its transactions is at the 99th percentile."""
+        return self.request_time + self.tail_time
 
     def contradictions(self) -> Iterator[tuple[str, str]]:
         mean, lognormal = self.query_time.value, self.distribution.value == "lognormal"

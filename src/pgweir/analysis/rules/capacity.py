@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from pgweir.analysis.demand import WAITING_GOAL, Station, application_station, longest_wait, mostly_idle
+from pgweir.analysis.demand import WAITING_GOAL, Station, application_station, longest_wait, mostly_idle, pooler_station
 from pgweir.analysis.rules.registry import flag, rule
 from pgweir.analysis.survey import Survey
 from pgweir.analysis.words import at_least, duration, number, percent, plural
@@ -43,9 +43,16 @@ def pool_below_demand(survey: Survey) -> Iterator[Finding]:
 
 def _relief(station: Station) -> str:
     """What makes up the shortfall, if anything does."""
+    first = station.clients[0]
+    scaled = (
+        pooler_station(station.limit, "scaled")
+        if station.limit
+        else application_station(first, first.service.max_replicas.value)
+    )
+    if scaled and scaled.queue.stable:
+        return "it copes only once it has scaled out"
     if not station.limit:
-        scaled = application_station(station.clients[0], station.clients[0].service.max_replicas.value)
-        return "it copes only once it has scaled out" if scaled and scaled.queue.stable else ""
+        return ""
     pool = station.limit.pools[0]
     opens = pool.pooler.reserve_pool_timeout.value < min(longest_wait(pool), pool.rules.query_wait_timeout.value)
     return "it copes only by opening its reserve" if opens and station.queue.load < station.limit.most else ""

@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from typing import Final
 
-from msgspec import structs
-
 from pgweir.analysis.budget import claim_workings
-from pgweir.analysis.claims import pooled_terms, total
+from pgweir.analysis.claims import instance_limit, pooled_terms, total
 from pgweir.analysis.clients import certain, place
 from pgweir.analysis.demand import longest_wait
 from pgweir.analysis.pools import ANY, Limit, Pool, shared_caps
@@ -72,7 +70,7 @@ def file_descriptors_exceeded(survey: Survey) -> Iterator[Finding]:
     for fleet, pools in survey.fleets.items():
         pooler, instances = fleet.pooler, max(1, fleet.copies.count.scaled)
         clients, limit = pooler.max_client_conn, pooler.file_limit
-        servers = total(pooled_terms([structs.replace(pool, clients=()) for pool in pools], "scaled")) // instances
+        servers = instance_limit(pools)
         needed = clients.value + servers + _OWN_DESCRIPTORS
         allowed = limit.value if limit else _USUAL_FILE_LIMIT
         in_use = sum(pool.arriving.rollout + pool.ceiling("rollout") for pool in pools) / instances

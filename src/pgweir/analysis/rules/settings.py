@@ -88,7 +88,7 @@ def setting_unavailable(survey: Survey) -> Iterator[Finding]:
     """A setting is newer than the version in use.
 
     PgBouncer and PostgreSQL both refuse to start on a setting that they do not know. It is a warning if the version
-    is only assumed.
+    is only assumed, and for a pool size of 0, which means unlimited only from PgBouncer 1.24.
 
     Fix: upgrade, or remove the setting.
 
@@ -112,6 +112,11 @@ def setting_unavailable(survey: Survey) -> Iterator[Finding]:
                         help=f"upgrade to {since} or later, or remove it",
                         sure=certain(owner.version),
                     )
+    for pool in survey.pools:
+        size, pooler = pool.rules.pool_size, pool.pooler
+        if size.value >= UNLIMITED and size.origin.basis is Basis.GIVEN and pooler.release < (1, 24):
+            message = f"{pooler.program} does not take a {pool.size_setting} of 0 to mean unlimited"
+            yield flag(pooler.name, message, size.origin, help="give a size, or upgrade to 1.24 or later", sure=False)
 
 
 @rule("settings-conflict", Severity.WARNING)

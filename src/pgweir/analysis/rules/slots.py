@@ -7,6 +7,7 @@ from pgweir.analysis.budget import claim_workings, terms_of
 from pgweir.analysis.claims import total
 from pgweir.analysis.clients import Client, certain, place
 from pgweir.analysis.cuts import way_to_fit
+from pgweir.analysis.demand import loaded, peak_load
 from pgweir.analysis.pools import Pool
 from pgweir.analysis.records import PHASES, Budget, ByPhase, Gap, Phase, Term, Workings, by_phase
 from pgweir.analysis.rules.registry import flag, rule
@@ -25,7 +26,8 @@ def server_slots_exceeded(survey: Survey) -> Iterator[Finding]:
     Replicas, processes and pool sizes multiply, and PgBouncer's size applies to every (database, user) pair in every
     instance. Nothing reads `max_connections`, and PostgreSQL has no queue: it refuses the first login too many. The
     claim is counted when steady, with every autoscaler at its ceiling, and in a rollout at that ceiling, which is
-    reached when the load is already at its worst. It is only a warning if `max_connections` is not known.
+    reached when the load is already at its worst. A pool with no ceiling counts for what its load keeps busy.
+    It is only a warning if `max_connections` is not known.
 
     Fix: lower the pool sizes, the autoscaler's ceiling or the surge; set `max_db_connections`; or pool through
     PgBouncer in transaction mode. Raise `max_connections` only if the server has the memory.
@@ -35,6 +37,7 @@ def server_slots_exceeded(survey: Survey) -> Iterator[Finding]:
     for server in survey.stack.servers:
         budget = survey.budgets[server.name]
         if budget.fits:
+            yield from _flooded(survey, server, budget)
             continue
         phase = next(phase for phase in PHASES if budget.claim[phase] > budget.usable)
         origin, help = way_to_fit(budget.terms.rollout, budget.usable, survey.stations)
@@ -55,6 +58,23 @@ def server_slots_exceeded(survey: Survey) -> Iterator[Finding]:
                 ("error", server.full_error),
             ),
             help=help + _other_ways(pools, budget),
+            sure=budget.limit_known,
+        )
+
+
+def _flooded(survey: Survey, server: Server, budget: Budget) -> Iterator[Finding]:
+    """A pool with no ceiling has no claim to count, but it opens at least what its load keeps busy."""
+    clients = [client for client in survey.clients_of(server) if client.unbounded]
+    needed = peak_load(clients, lambda client: client.service.work.held_time) or 0
+    if needed > budget.usable:
+        names = listed(client.name for client in clients if loaded(client.service))
+        yield flag(
+            server.name,
+            f"with no ceiling, {names} can open the {plural(needed, 'connection')} that the load needs on average,"
+            f" and {server.name} admits {number(budget.usable)}",
+            clients[0].origin,
+            workings=(("limit", budget.limit), ("error", server.full_error)),
+            help="hold connections for less time, or raise max_connections; a ceiling would turn refusals into waits",
             sure=budget.limit_known,
         )
 

@@ -24,7 +24,7 @@ def timeouts_out_of_order(survey: Survey) -> Iterator[Finding]:
     The inner layer then goes on waiting or working for a caller who has gone. A client that is queued in PgBouncer
     keeps its place even if it hangs up, and cannot be cancelled. PgBouncer's `query_timeout` closes the server
     connection without a cancel, so only a shorter `statement_timeout` stops the query. A timeout below the usual
-    length of a query is reported too.
+    length of a query is reported too, and one below its 99th percentile is a note.
 
     Fix: order them from the inside out: the query, `statement_timeout`, the pooler's timeouts, the application pool's
     timeout, the caller's deadline.
@@ -83,13 +83,16 @@ def _shorter_than_the_work(client: Client, route: Route) -> Iterator[Finding]:
         limits.append(("statement_timeout", server.statement_timeout, query))
         limits.append(("transaction_timeout", server.transaction_timeout, query + idle))
     for name, timeout, usual in limits:
-        if _on(timeout) and timeout.value <= usual:
+        slow = usual + work.tail_time
+        if _on(timeout) and timeout.value <= slow:
+            mostly = timeout.value <= usual
+            takes = f"{duration(usual)} on average" + ("" if mostly else f", and {duration(slow)} once in 100 times")
             yield flag(
                 client.name,
-                f"{name} of {duration(timeout.value)} ends work of {client.name} that takes"
-                f" {duration(usual)} on average",
+                f"{name} of {duration(timeout.value)} ends work of {client.name} that takes {takes}",
                 timeout.origin,
-                help=f"raise {name} well above {duration(usual)}, or shorten the work",
+                help=f"raise {name} well above {duration(slow)}, or shorten the work",
+                minor=not mostly,
             )
 
 
@@ -164,7 +167,7 @@ def wait_unbounded(survey: Survey) -> Iterator[Finding]:
             own.kind.value not in ("none", "django") and own.max_size.value < UNLIMITED and own.acquire_timeout.known
         )
         if waits and own.acquire_timeout.value == service.work.deadline.value == NEVER:
-            per_call = own.kind.value in ("pgx", "database-sql", "asyncpg")
+            per_call = own.timeout_per_call
             yield flag(
                 client.name,
                 f"callers of {client.name} wait for ever when all {number(own.max_size.value)} connections are busy"
