@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 from pgweir.readers import postgresql_conf
 from pgweir.readers.apps import django, spring_properties
 from pgweir.readers.apps.model import Project
+from pgweir.readers.apps.projects import MARKER
 from pgweir.readers.apps.services import Applications, Connected
 from pgweir.readers.config_files import Disk
 from pgweir.readers.deploy import compose, pgbouncer_images
@@ -21,7 +22,7 @@ from pgweir.readers.deploy.alternatives import Piece, choices
 from pgweir.readers.deploy.env_files import variables_file
 from pgweir.readers.deploy.model import Deployment, Listener
 from pgweir.readers.deploy.mounted import source
-from pgweir.readers.environments import environment_in
+from pgweir.readers.environments import environment_in, is_sample
 from pgweir.readers.join import Joiner
 from pgweir.readers.pgbouncer_ini import Ini
 from pgweir.readers.syntax.text import Env, Text
@@ -79,6 +80,7 @@ class LooseFiles:
         """The files so called, and those that the user named unless they are plainly in another format."""
         tree = self._tree
         found = (file for file in tree.files if name.fullmatch(name_of(file)) and not file.endswith(_LEFT_OVER))
+        found = (file for file in found if not (is_sample(file) and tree.read(file.rpartition(".")[0])))
         named = (file for file in tree.files if file in tree.named and not file.endswith((".yaml", ".yml", ".py")))
         texts = filter(None, map(tree.read, dict.fromkeys([*named, *found])))
         return (text for text in texts if "apiVersion" not in text.value and not compose.looks_like(text.value))
@@ -100,13 +102,12 @@ class LooseFiles:
         used = {note.file for note in self._tree.notes if note.action != "assumed"}
         for piece in (*self._projects(used), *self._listeners(used)):
             content = piece.content
-            takers = [one for one in joiners if one.certain and piece.environment in ("", one.deployment.environment)]
+            takers = [one for one in joiners if one.certain and _suits(piece, one.deployment.environment)]
             if isinstance(content, Listener):
                 file = content.component.origin.file or ""
-                takers = [
-                    one for one in takers if one.lacks(type(content.component), is_named=file in self._tree.named)
-                ]
-                if takers and file not in self._tree.named:
+                is_named = file in self._tree.named
+                takers = [one for one in takers if one.lacks(type(content.component), is_named=is_named)]
+                if takers and not is_named:
                     self._tree.note("assumed", file, "describes what the deployment connects to, but does not run")
             else:
                 takers = [one for one in takers if one.would_take(content.services, is_named=content.is_named)]
@@ -165,10 +166,12 @@ class LooseFiles:
                     if environment_in(one.variant) == "prod" and own != sizes[0]
                 ]
             folder = self._tree.relative(project.folder) if self._tree.roots else "."
+            # A project with a build file is named for what it does, even if that is `demo`.
+            by_folder = "" if project.called(MARKER.pattern) else environment_in(folder)
             for index, application in enumerate(applications):
                 environment = environment_in(application.variant) if index or not application.can_join else ""
                 path = join(folder, _AS_IT_IS, application.variant if index else "")
-                yield Piece(application, path, environment, frozenset([project.folder]))
+                yield Piece(application, path, environment or by_folder, frozenset([project.folder]))
 
     def _is_open(self, project: Project, used: set[str]) -> bool:
         """Whether no container runs it, or none with its settings for production."""
@@ -190,6 +193,12 @@ class LooseFiles:
             if services and (first := found.setdefault(summary, application)) and environment_in(variant) == "prod":
                 found[summary] = structs.replace(application, can_join=first.can_join)
         return list(found.values())
+
+
+def _suits(piece: Piece[Listener | _Application], environment: str) -> bool:
+    """Manifests that name no environment are joined to production's pooler and server."""
+    is_production = isinstance(piece.content, Listener) and piece.environment == "prod"
+    return piece.environment in ("", environment) or (is_production and not environment)
 
 
 def _load_ini(text: Text) -> _Loaded:

@@ -35,7 +35,7 @@ _ASIDE: Final = re.compile(
 _USEFUL: Final = re.compile(
     r".*\.(?:ya?ml|py|properties|ini|conf|csproj|go|[cm]?[jt]s|prisma)|.*(?:pgbouncer|postgresql\.conf|ockerfile).*"
     r"|Procfile|Gemfile|Pipfile|pom\.xml|build\.gradle(?:\.kts)?|package\.json|go\.mod|(?:pyproject|Cargo)\.toml"
-    r"|requirements.*\.txt|Containerfile|Kustomization|appsettings.*\.json"
+    r"|composer\.json|mix\.exs|requirements.*\.txt|Containerfile|Kustomization|appsettings.*\.json"
     r"|.*(?:Config|Data[Ss]ource|Database|D[bB]|Pool|Hikari|Connection|Persistence|Jdbc|App).*\.(?:java|kt)"
 )
 

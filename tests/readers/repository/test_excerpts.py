@@ -7,6 +7,7 @@ from tests.readers.repository.samples import (
     app,
     autoscaler,
     claim,
+    compose,
     container,
     ini,
     postgres,
@@ -141,3 +142,69 @@ def test_gunicorn_s_own_file_counts_where_no_command_is_given(service):
     settings = "DATABASES = {'default': {'ENGINE': 'django.db.backends.postgresql', 'HOST': 'postgres'}}"
     found = service({"conf/prod.py": settings, "gunicorn.conf.py": "workers = 4\nthreads = 2"} | SCALED)
     assert (found.processes.value, found.per_process.value) == (4, 2)
+
+
+def test_each_environment_s_folder_is_a_stack_of_its_own(stacks):
+    files = {}
+    for folder, size in (("prod", 10), ("staging", 2)):
+        files |= {
+            f"{folder}/{name}": text for name, text in ({"application.yml": spring(size)} | SCALED | CONF).items()
+        }
+    assert [claim(one) for one in stacks(files)] == [(30, 80, 100), (6, 16, 20)]
+
+
+def test_of_settings_for_several_environments_production_s_are_read(stacks):
+    files = {"config/prod/application.yml": spring(10), "config/staging/application.yml": spring(2)}
+    assert claim(stacks(files | SCALED)[0]) == (30, 80, 100)
+
+
+def test_manifests_for_no_environment_are_joined_to_production_s_pooler(stacks):
+    inis = {"dev/pgbouncer.ini": ini(2), "prod/pgbouncer.ini": ini(7), "prod/pgbouncer.ini.example": ini(5)}
+    found = stacks({"application.yml": spring(10, "pgbouncer:6432")} | inis | SCALED | CONF)
+    assert [(len(one.services), claim(one)[0]) for one in found] == [(1, 7), (0, 2)]
+
+
+@pytest.mark.parametrize(("reference", "is_known"), [("configMapRef", False), ("secretRef", True)])
+@pytest.mark.parametrize(
+    "code",
+    [
+        {"application.yml": spring("${POOL:10}")},
+        {"db.py": f"import asyncpg, os\npool = asyncpg.create_pool('{URL}', max_size=int(os.getenv('POOL', 10)))"},
+    ],
+)
+def test_a_missing_config_map_may_replace_a_fallback_size(service, code, reference, is_known):
+    api = workload("api", container("api", envFrom=[{reference: {"name": "gone"}}]))
+    assert service(code | {"k8s.yaml": api}).pool.max_size.known is is_known
+
+
+def test_programs_in_the_background_add_their_workers(service):
+    code = {"main.py": f"from sqlalchemy import create_engine\nengine = create_engine('{URL}')"}
+    files = code | one_process("sh", "-c", "celery -A main worker -c 3 & gunicorn -w 4 main:app")
+    assert service(files).processes.value == 7
+
+
+def test_an_init_script_sets_the_limits_of_roles_and_databases(stack):
+    script = """
+        CREATE ROLE App LOGIN
+            CONNECTION LIMIT 20;
+        CREATE USER batch CONNECTION LIMIT 3;
+        ALTER USER batch CONNECTION LIMIT -1;
+        CREATE ROLE audit; -- CONNECTION LIMIT 1
+        CREATE DATABASE "Rides" CONNECTION LIMIT = 40;
+    """
+    db = {"image": "postgres", "volumes": ["./init.sql:/docker-entrypoint-initdb.d/init.sql"]}
+    (server,) = stack({"init.sql": script, "compose.yaml": compose(db=db)}).servers
+    assert (server.role_limits.value, server.database_limits.value) == ({"app": 20}, {"Rides": 40})
+
+
+@pytest.mark.parametrize(("files", "size"), [({"size": "7\n"}, 7), ({}, None)])
+def test_bitnami_s_image_reads_a_variable_from_a_file(stack, files, size):
+    env = {"PGBOUNCER_DEFAULT_POOL_SIZE_FILE": "/run/size"}
+    pooler = {"image": "bitnami/pgbouncer", "environment": env, "volumes": ["./size:/run/size"]}
+    found = stack(files | {"compose.yaml": compose(pooler=pooler)}).poolers[0].default_pool_size
+    assert (found.value if found.known else None) == size
+
+
+def test_a_workload_that_an_unknown_operator_owns_still_counts(stack):
+    owned = app().replace("  name: api\n", "  name: api\n  ownerReferences: [{kind: Shop}]\n", 1)
+    assert claim(stack({"k8s.yaml": postgres() + owned})) == (10, 10, 20)

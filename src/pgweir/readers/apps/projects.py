@@ -12,7 +12,7 @@ from pgweir.readers.deploy.model import Build, Container
 from pgweir.readers.environments import environment_in, rank_of, tokens
 from pgweir.readers.tree import Tree, folder_of, join, name_of, upwards
 
-_MARKER: Final = re.compile(
+MARKER: Final = re.compile(
     r"pom\.xml|build\.gradle(?:\.kts)?|Gemfile|pyproject\.toml|requirements\.txt|setup\.py|manage\.py|Pipfile|Procfile|"
     + other_languages.MANIFESTS
 )
@@ -29,7 +29,7 @@ _COMMON: Final = 50
 class Projects:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        roots = {folder for folder, names in tree.inside.items() if any(map(_MARKER.fullmatch, names))}
+        roots = {folder for folder, names in tree.inside.items() if any(map(MARKER.fullmatch, names))}
         roots |= {*tree.roots, *_implied_roots(tree, roots)}
         self._by_folder = {folder: Project(tree, folder) for folder in sorted(roots)}
         for folder, names in tree.inside.items():
@@ -89,7 +89,8 @@ class Projects:
         """Whether a container that no name ties to the repository's one application is still likely to run it."""
         image = set(tokens(name_of(container.repository)))
         ours = {word for root in self._tree.roots for word in _words(self._by_folder[root].name)} | _words(project.name)
-        return not container.image.known or bool(image & (ours | _BACK_END)) or bool(_BACK_END & set(tokens(workload)))
+        role = {*image, *tokens(workload), *(word.value for word in container.command[:1])}
+        return not container.image.known or bool(image & ours or role & _BACK_END)
 
     def dockerfile_of(self, project: Project, container: Container) -> Build | None:
         words = _words(name_of(container.repository)) - _words(project.name)
@@ -106,7 +107,7 @@ class Projects:
         return [project for project in found if project and self._has_code(project)]
 
     def _has_code(self, project: Project) -> bool:
-        return project.has_source or bool(project.called(_MARKER.pattern))
+        return project.has_source or bool(project.called(MARKER.pattern))
 
     def _source_of(self, path: str) -> Project | None:
         """The project whose code, or built archive, is at this path. Its nginx.conf or its logs are neither."""
@@ -141,6 +142,11 @@ def _names(project: Project) -> list[set[str]]:
     return [_words(name) for name in (project.name, *own)]
 
 
+def _is_an_overlay(folder: str, names: list[str]) -> bool:
+    """Whether it holds one environment's settings for an application elsewhere, and nothing else."""
+    return bool(environment_in(name_of(folder))) and all(re.fullmatch(SOURCE, name) for name in names)
+
+
 def _implied_roots(tree: Tree, marked: set[str]) -> Iterator[str]:
     """Where configuration lies without a build file above it, as in a part of a repository."""
     is_spring = re.compile(spring_properties.FILE).fullmatch
@@ -150,7 +156,7 @@ def _implied_roots(tree: Tree, marked: set[str]) -> Iterator[str]:
             yield folder[: max(at - 1, 0)] or "."
         elif name_of(folder) == "config" and "database.yml" in names:
             yield folder_of(folder)
-        elif is_configured and marked.isdisjoint(upwards(folder)) and not environment_in(name_of(folder)):
+        elif is_configured and marked.isdisjoint(upwards(folder)) and not _is_an_overlay(folder, names):
             yield folder_of(folder) if name_of(folder) in ("config", "resources") else folder
         elif "Dockerfile" in names and any(name.endswith(".py") for name in names) and "__init__.py" not in names:
             yield folder

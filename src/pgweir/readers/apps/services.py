@@ -28,13 +28,18 @@ from pgweir.readers.deploy import dockerfile
 from pgweir.readers.deploy.launch import Launch
 from pgweir.readers.deploy.model import Container, Workload
 from pgweir.readers.syntax.address import Address
-from pgweir.readers.syntax.text import Text, hole
+from pgweir.readers.syntax.text import Env, Text, hole
 from pgweir.readers.tree import Tree, folder_of
 from pgweir.stack import UNLIMITED, AppPool, Finding, Service, unknown
 
-_MANIFESTS: Final = rf"{other_languages.MANIFESTS}|{jvm.BUILD_FILES}|requirements.*|pyproject\.toml"
+_MANIFESTS: Final = (
+    rf"{other_languages.MANIFESTS}|{jvm.BUILD_FILES}|requirements.*|pyproject\.toml|composer\.json|mix\.exs"
+)
 _URL_VARIABLES: Final = ("DATABASE_URL", "DATABASE_URI", "DB_URL", "SQLALCHEMY_DATABASE_URI")
-_MAY_CONNECT: Final = r'(?i)postg|psycopg|\bpg\b|pgx|sql|prisma|jdbc|jpa|django|orm\b|workspace:|"\*"|-r |project\('
+_MAY_CONNECT: Final = (
+    r"(?i)postg|psycopg|\bpg\b|pgx|sql|prisma|jdbc|jpa|django|laravel"
+    r'|orm\b|workspace:|"\*"|-r |project\('
+)
 
 
 class Connected(Struct, frozen=True):
@@ -104,10 +109,11 @@ class Applications:
 
     def _likeliest(self, project: Project, candidates: Sequence[Running]) -> Sequence[Running]:
         """The containers of the one image that the clues leave, if they leave only one."""
+        firsts = {one.workload.name: one for one in reversed(candidates)}  # Sidecars come later.
         clues: tuple[Callable[[Running], object], ...] = (
             lambda one: any(name.startswith(("SPRING_", "DJANGO_", "RAILS_")) for name in one.container.env),
             lambda one: self._could_be(project, one),
-            lambda one: one.container.name == one.workload.containers[0].name,  # Sidecars come later.
+            lambda one: one is firsts[one.workload.name],
         )
         for clue in clues:
             candidates = list(filter(clue, candidates)) or candidates
@@ -184,7 +190,9 @@ class Applications:
         if gaps := " or ".join(container.missing):
             hidden = Address(hole(f"its host may be set in {gaps}, which is not in these files"))
             clients = [structs.replace(one, address=one.address.over(hidden)) for one in clients]
-            tree.note("assumed", file, f"{gaps}, which is not here, resizes no pool of {name}")
+            if "ConfigMap" in gaps:  # Sizes are seldom kept in a Secret.
+                clients = [_without_fallback(one, start.env, gaps) for one in clients]
+            tree.note("assumed", file, f"{gaps}, which is not here, overrides no size of {name}")
         elif all(text.known for text in start.env.values()):  # Nothing is hidden, so a missing host is given nowhere.
             clients = [one if one.address.hostname else _without_host(one) for one in clients]
         return self._services(running.workload, start, clients)
@@ -225,6 +233,16 @@ class Applications:
 
 def _without_host(client: Client) -> Client:
     return structs.replace(client, address=structs.replace(client.address, host=None))
+
+
+def _without_fallback(client: Client, env: Env, gaps: str) -> Client:
+    """With its size unknown, if that is only the default for a variable that `gaps` may set."""
+    at = client.pool.max_size.origin
+    if not at.key.isupper() or at.key in env or at.text.startswith(f"{at.key} = "):
+        return client
+    why = f"{at.key} may be set in {gaps}, which is not in these files"
+    size = Text("", at.file or "", at.line or 0).unknown(1, why)
+    return structs.replace(client, pool=client.pool.with_(max_size=size))
 
 
 def _image(running: Running) -> str:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from pgweir.readers.apps.model import Project, Start
 from pgweir.readers.deploy.model import Container
+from pgweir.readers.environments import environment_in, rank_of
 from pgweir.readers.syntax import shell
 from pgweir.readers.syntax.text import Text, hole
 from pgweir.readers.syntax.yaml import Items, Map, Node
@@ -43,6 +44,10 @@ def files_of(project: Project) -> list[str]:
     tree = project.tree
     named = (file for file in project.named if (text := tree.read(file)) and looks_like(text))
     found = [file for file in dict.fromkeys([*project.called(FILE), *named]) if not _is_a_manifest(tree, file)]
+    # Folders for several environments are alternatives. The likeliest to be production is read.
+    environments = {file: environment_in(name_of(folder_of(file.removeprefix(project.folder + "/")))) for file in found}
+    likeliest = min(filter(None, environments.values()), key=rank_of, default="")
+    found = [file for file in found if environments[file] in ("", likeliest)]
     return sorted(found, key=lambda file: (_location(file), "bootstrap" not in file, file.endswith(".properties")))
 
 

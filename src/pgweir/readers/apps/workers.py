@@ -36,7 +36,7 @@ class Workers(Struct, frozen=True):
 def workers(start: Start, modules: Modules, pool: AppPool) -> Workers:
     """By the command that starts them or, if that is not known, by what is usual where such a pool is used."""
     if started := list(_by_command(start, modules)):
-        return _together(started) if start.launch.is_supervised else started[0]
+        return _together(started) if start.launch.side_by_side else started[0]
     if pool.kind.value == "rails" and not start.launch.commands and _puma_file(start):
         return _puma(start, modules)
     if not start.launch.commands and _config_file(start, "gunicorn.conf.py"):
@@ -55,7 +55,7 @@ def _by_command(start: Start, modules: Modules) -> Iterator[Workers]:
         # A script that can start a server either way reloads it only in development.
         calls = [call for call in calls if not any(word.value == "--reload" for word in call)] or calls
         found = [each for call in calls if (each := read(start, modules, call))]
-        if start.launch.is_supervised or len({each.processes.value for each in found}) < 2:
+        if start.launch.side_by_side or len({each.processes.value for each in found}) < 2:
             yield from found
         else:
             least = min(found, key=lambda each: each.processes.value)
@@ -142,7 +142,7 @@ def _celery(start: Start, modules: Modules, call: Command) -> Workers | None:
 
 
 def _in_source(start: Start, pattern: str) -> Text | None:
-    for text in start.project.holding(r".*(?:celery|settings|config|base|prod|worker).*\.py", pattern):
+    for text in start.project.holding(r"(?!test).*\.py", pattern):
         if match := re.search(pattern, text.value):
             return text.group(match, 1).named(re.split(r"\W", match[0])[0], "{} = {}")
     return None

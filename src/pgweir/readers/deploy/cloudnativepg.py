@@ -7,7 +7,7 @@ from pgweir.readers import pgbouncer_ini_stack
 from pgweir.readers.deploy.model import Container, Listener
 from pgweir.readers.deploy.mounted import setting
 from pgweir.readers.deploy.pgbouncer_images import version_of
-from pgweir.readers.deploy.postgres_images import major_version
+from pgweir.readers.deploy.postgres_images import connection_limits, major_version
 from pgweir.readers.pgbouncer_ini import Ini
 from pgweir.readers.postgresql_conf import Conf
 from pgweir.readers.syntax.address import Address
@@ -82,7 +82,4 @@ def _logins(cluster: Map) -> Value[tuple[str, ...]] | None:
 
 
 def _limits(owners: Sequence[Map]) -> Value[Mapping[str, int]] | None:
-    given = ((owner.word("name"), owner.text("connectionLimit")) for owner in owners)
-    limits = {name: limit for name, text in given if text and (limit := text.count()).known}
-    origin = next((limit.origin for limit in limits.values()), None)
-    return Value({name: limit.value for name, limit in limits.items()}, origin) if origin else None
+    return connection_limits((owner.word("name"), owner.text("connectionLimit")) for owner in owners)

@@ -54,7 +54,8 @@ class Cluster:
         self._resources: dict[tuple[str, str, str], Map] = {}
         for resource in resources:
             # What a controller made, as in `kubectl get all`, is counted through its owner.
-            if resource.word("kind") not in _PODS or not resource.find("metadata", "ownerReferences"):
+            owners = {owner.word("kind") for owner in resource.maps("metadata", "ownerReferences")}
+            if resource.word("kind") not in _PODS or owners.isdisjoint(WORKLOADS):
                 self._resources.setdefault(identity(resource), resource)
         for resource in self._of_kind("Cluster"):
             secret = cloudnativepg.application_secret(resource)

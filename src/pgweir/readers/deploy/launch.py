@@ -29,8 +29,8 @@ class Launch:
         self._tree, self._container = tree, container
         self.env = dict(container.env)
         self.commands: list[list[Text]] = []
-        self.is_supervised = False
-        """Whether its commands run side by side, and are not steps or branches of a script."""
+        self.side_by_side = False
+        """Whether its commands run together, under supervisord or with `&`, and not as steps or branches."""
         self._scripts = 0
         self._run(container.command)
 
@@ -77,6 +77,7 @@ class Launch:
 
     def _interpret(self, script: Text, arguments: list[Text]) -> None:
         self.env |= {str(number): word for number, word in enumerate(arguments, 1)}
+        self.side_by_side |= bool(re.search(r"\s&\s", script.value)) and not re.search(r"\b(?:fi|esac)\b", script.value)
         conditions: list[str] = []
         for words in shell.commands(_chosen_case(script, arguments)):
             if words[0].value in ("if", "case"):
@@ -107,7 +108,7 @@ class Launch:
         config = self._tree.script(config or self._container.file_called(self._tree, r"supervisor.*\.conf"))
         if config and self._scripts < _MAX_SCRIPTS:
             self._scripts += 1
-            self.is_supervised = True
+            self.side_by_side = True
             for match in re.finditer(r"^command *= *(.*)", config.value, re.MULTILINE):
                 self._run(shell.words(config.group(match, 1)))
 

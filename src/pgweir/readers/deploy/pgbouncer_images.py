@@ -15,7 +15,7 @@ from pgweir.readers.environments import tokens
 from pgweir.readers.pgbouncer_ini import Ini
 from pgweir.readers.syntax import address, shell
 from pgweir.readers.syntax.address import Address
-from pgweir.readers.syntax.text import HOLE, Env, Text, first, ignored
+from pgweir.readers.syntax.text import HOLE, Env, Text, first, hole, ignored
 from pgweir.readers.tree import Tree, name_of
 from pgweir.stack import Basis, Finding, Origin, Pooler, Value, unknown
 
@@ -63,10 +63,11 @@ def pooler(tree: Tree, name: str, container: Container, launch: Launch, loose: T
     ini = Ini(
         version_of(container.tag) if "pgbouncer" in container.repository else None, ContainerFiles(tree, container)
     )
-    variables = dict(_variables(launch.env, image))
+    env = {**launch.env, **dict(_from_files(tree, container))} if vendor == "bitnami" else launch.env
+    variables = dict(_variables(env, image))
     findings: list[Finding] = []
     file = _file(tree, container, launch)
-    entries = {} if file else dict(_entries(launch.env, image, vendor))
+    entries = {} if file else dict(_entries(env, image, vendor))
     if not (file or variables or entries) and (file := loose):
         tree.note("assumed", file.file, f"configures {name}, whose own pgbouncer.ini is not among these files")
     if file:
@@ -116,6 +117,14 @@ def _file(tree: Tree, container: Container, launch: Launch) -> Text | None:
             return text
     others = (container.file(tree, path) for path in container.paths() if re.fullmatch(_FILE, name_of(path)))
     return next((text for text in others if text and "[pgbouncer]" in text.value), None)
+
+
+def _from_files(tree: Tree, container: Container) -> Iterator[tuple[str, Text]]:
+    """Bitnami's images take any variable from the file that `NAME_FILE` names."""
+    for variable, path in container.env.items():
+        if (name := variable.removesuffix("_FILE")) != variable:
+            text = container.file(tree, path.value) or hole(f"the file that {variable} names is not here", path)
+            yield name, text.saying(text.value.strip()).named(name)
 
 
 def _variables(env: Env, image: Image) -> Iterator[tuple[str, Text]]:

@@ -1,7 +1,7 @@
 """PostgreSQL in a container: its flags, the file that it is pointed at, and Bitnami's variables."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Final
 
 from pgweir.readers.deploy.launch import Launch
@@ -49,11 +49,14 @@ def server(tree: Tree, name: str, container: Container, launch: Launch) -> Liste
     named = dict(flags).get("config_file")
     files = _files(tree, container, named, env)
     conf.load(*(source(file, env) for file in files))
+    scripts = _init_scripts(tree, container)
     extra = _flags(shell.words(env.get("POSTGRESQL_EXTRA_FLAGS", Text(""))))
-    for key, text in (*(_variables(env) if configures_itself else ()), *_altered(tree, container), *extra, *flags):
+    for key, text in (*(_variables(env) if configures_itself else ()), *_altered(scripts), *extra, *flags):
         conf.set(key, *setting(text))
 
-    made = conf.server(name, container.origin)
+    made = conf.server(name, container.origin).with_(
+        role_limits=_limits(scripts, "ROLE|USER"), database_limits=_limits(scripts, "DATABASE")
+    )
     if "max_connections" not in made.given:
         if named and not files:
             made = made.with_(max_connections=named.unknown(100, "its postgresql.conf is not in these files"))
@@ -121,13 +124,36 @@ def _files(tree: Tree, container: Container, named: Text | None, env: Env) -> li
     return list(filter(None, [container.file_called(tree, r"(?!pg_).*\.conf")])) if copied else []
 
 
-def _altered(tree: Tree, container: Container) -> Iterator[tuple[str, Text]]:
-    """`ALTER SYSTEM` in the scripts that run when the database is created."""
-    for path in sorted(container.paths()):
-        if path.startswith("/docker-entrypoint-initdb.d/") and (script := container.file(tree, path)):
-            pattern = rf"(?im)^[ \t]*+ALTER SYSTEM SET ({'|'.join(_VARIABLES)}) *(?:=|TO) *'?([\w ]+)"
-            for match in re.finditer(pattern, script.value):
-                yield match[1].lower(), script.group(match, 2).named(match[1], "{} = {}")
+def _init_scripts(tree: Tree, container: Container) -> list[Text]:
+    """Those that run when the database is created, in order."""
+    paths = sorted(path for path in container.paths() if path.startswith("/docker-entrypoint-initdb.d/"))
+    return [script for path in paths if (script := container.file(tree, path))]
+
+
+def _altered(scripts: Sequence[Text]) -> Iterator[tuple[str, Text]]:
+    pattern = rf"(?im)^[ \t]*+ALTER SYSTEM SET ({'|'.join(_VARIABLES)}) *(?:=|TO) *'?([\w ]+)"
+    for script in scripts:
+        for match in re.finditer(pattern, script.value):
+            yield match[1].lower(), script.group(match, 2).named(match[1], "{} = {}")
+
+
+def _limits(scripts: Sequence[Text], kinds: str) -> Value[Mapping[str, int]] | None:
+    pattern = (
+        rf'(?im)^[ \t]*+(?:CREATE|ALTER) (?:{kinds}) +(?:"([\w-]++)"|(\w++))'
+        r"(?:[^;-]|-(?!-)){0,500}?\bCONNECTION\s+LIMIT[\s=]+(-?[0-9]+)"
+    )
+    return connection_limits(
+        (match[1] or match[2].lower(), script.group(match, 3).named("CONNECTION LIMIT", "{} {}"))
+        for script in scripts
+        for match in re.finditer(pattern, script.value)
+    )
+
+
+def connection_limits(given: Iterable[tuple[str, Text | None]]) -> Value[Mapping[str, int]] | None:
+    """Of roles or of databases, by name. The last for a name counts, and -1 is none."""
+    limits = {name: limit for name, text in dict(given).items() if text and (limit := text.count()).known}
+    origin = next((limit.origin for limit in limits.values()), None)
+    return Value({name: limit.value for name, limit in limits.items()}, origin) if origin else None
 
 
 def _without_effect(tree: Tree, container: Container, env: Env, limit: Value[int], loaded: bool) -> Iterator[Finding]:
