@@ -50,6 +50,13 @@ CASES = [
     # Erlang C at 10 servers and a load of 9 is 0.669, so 1% wait 0.1 s x ln(66.9) = 420 ms.
     ("pool-near-demand", "warning", TEN + "load.rate = 90; pool.acquire_timeout = ?", '"415ms"', '"425ms"'),
     ("server-saturated", "error", "[postgres]; cores = 2" + BUSY + 'work.cpu_time = "50ms"; load.rate = ?', 40, 39),
+    (
+        "pool-below-demand",
+        "error",
+        '[[service]]; pool.kind = "hikari"; threads = 2; work.query_time = "100ms"; load.rate = ?',
+        20,
+        19,
+    ),
     ("connection-leak", "error", TEN + "work.leak = ?", 0.0001, 0),
     ("nested-acquire", "error", TEN + "work.nested = true; threads = ?", 10, 9),
     ("nested-acquire", "warning", TEN + "load.rate = 1; work.nested = ?", "true", "false"),

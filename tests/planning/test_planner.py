@@ -86,6 +86,7 @@ def test_headroom_sizes_for_more_than_the_load():
         (service(work={"nested": True}), {}, "deadlocks", "the connection that the request already has"),
         (service(work={"query_time": "150ms"}), {}, "its own work is slower than the goal", "Make its queries faster"),
         (service(work={"cpu_time": "10ms"}, load={"rate": 250}), {"cores": 2}, "needs 2.5 cores", "at least 3 cores"),
+        (service(threads=4, load={"rate": 500}), {}, "queue for the 4 threads", "more threads or replicas"),
         (service(load={"rate": 1000}), {"max_connections": 8}, "it admits 5", "Raise max_connections to 14"),
     ],
 )
@@ -117,3 +118,10 @@ def test_a_short_deadline_gives_only_timeouts_that_each_program_takes():
     app = service(pool={"kind": "hikari"}, work={"deadline": "200ms"})
     sizes = after(plan(stack(app, pgbouncer=pooler(users={"app": {"query_wait_timeout": "30s"}}), goal=GOAL)))
     assert (sizes["app", "pool.acquire_timeout"], sizes["pgbouncer", "users.app.query_wait_timeout"]) == ("250ms", "1s")
+
+
+def test_chance_in_a_run_of_few_requests_does_not_make_a_goal_hopeless():
+    """The true p99 is 10 ms x ln 100 = 46 ms, but one run of 40 requests in ten has a request over 60 ms."""
+    planned = plan(stack(service(work={"distribution": "exponential"}, load={"rate": 2}), goal={"p99": "60ms"}))
+    assert planned.feasible
+    assert planned.lengthened > 1

@@ -118,7 +118,7 @@ def application_station(client: Client, least: int = 1) -> Station | None:
     if not loaded(service):
         return None
     rate, replicas = hardest_stage(service, least)
-    pools = replicas * service.processes.value
+    pools, size = replicas * service.processes.value, service.in_use
     # A pool that is asked once per transaction sees shorter holds than one that is asked once per request.
     asks = 1 if work.hold.value == "request" else work.transactions.value
     hold = work.held_time / asks
@@ -126,11 +126,11 @@ def application_station(client: Client, least: int = 1) -> Station | None:
     return Station(
         node=service.name,
         label=service.name,
-        setting="threads" if client.threads else client.setting,
-        size=service.per_process,
+        setting="threads" if client.threads or size is service.threads else client.setting,
+        size=size,
         origin=client.origin,
         copies=pools,
-        queue=Queue(service.per_process.value, rate * asks / pools, hold, spread),
+        queue=Queue(size.value, rate * asks / pools, hold, spread),
         clients=(client,),
     )
 

@@ -189,11 +189,8 @@ def _limits(survey: Survey) -> Iterator[tuple[float, Binding, Sequence[Route]]]:
             station = survey.application_stations.get(name)
             message = carrying(station) if station else f"callers queue beyond {number(client.each.value)} per process"
             pressure = station.utilisation if station else 0
-            yield (
-                pressure,
-                _binding(name, "threads" if client.threads else client.setting, message, client.origin),
-                [survey.routes[name]],
-            )
+            setting = station.setting if station else "threads" if client.threads else client.setting
+            yield pressure, _binding(name, setting, message, client.origin), [survey.routes[name]]
 
 
 def _binding(node: str, setting: str, detail: str, origin: Origin) -> Binding:

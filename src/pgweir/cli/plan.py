@@ -46,6 +46,8 @@ def plan(scenario: tuple[Path, ...], headroom: float, scale: float, seed: int, o
             stack, seed=seed, headroom=headroom, workers=os.process_cpu_count() or 1, progress=progress
         )
     edits = patch(stack, planned.stack)
+    if saved and planned.feasible:  # First, as a reader of the output may hang up.
+        save(saved, to_toml(planned.stack))
     if output == "json":
         show_json(report.document(planned, edits))
     else:
@@ -56,5 +58,3 @@ def plan(scenario: tuple[Path, ...], headroom: float, scale: float, seed: int, o
         click.echo(edits.diff.encode(errors="surrogateescape"), nl=False)
     if not planned.feasible:
         raise SystemExit(1)
-    if saved:
-        save(saved, to_toml(planned.stack))

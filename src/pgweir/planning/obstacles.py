@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from pgweir.analysis import Budget
+from pgweir.analysis.clients import Client
 from pgweir.analysis.demand import peak_load
 from pgweir.analysis.survey import Survey
 from pgweir.analysis.words import duration, listed, number, percent, plural
@@ -52,11 +53,17 @@ def in_the_load(stack: Stack) -> Iterator[Obstacle]:
             )
 
 
-def with_ample_pools(result: Result, names: set[str], goal: Goal) -> Iterator[Obstacle]:
+def with_ample_pools(stack: Stack, result: Result, names: set[str], goal: Goal) -> Iterator[Obstacle]:
     """`result` is of a run in which next to nobody waited for a connection."""
-    for name in sorted(names):
-        summary = result.services[name]
-        if goal.p99 and summary.p99_ms and summary.p99_ms > goal.p99.value * 1000:
+    for service in (service for service in stack.services if service.name in names):
+        name, summary = service.name, result.services[service.name]
+        if (threads := Client.of(service).threads) and result.binds == name:
+            yield Obstacle(
+                f"Requests queue for the {plural(threads.value, 'thread')} in each process of {name}, however large its"
+                " pool is.",
+                "Run more threads or replicas, or hold connections for less time.",
+            )
+        elif goal.p99 and summary.p99_ms and summary.p99_ms > goal.p99.value * 1000:
             floor = duration(summary.p99_ms / 1000)
             yield Obstacle(
                 f"Even with no wait for a connection, the p99 of {name} is {floor}: its own work is slower than the"

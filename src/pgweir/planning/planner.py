@@ -61,6 +61,7 @@ def _plan(stack: Stack, trials: Trials, seed: int) -> Plan:
         changes=found.changes(),
         pooler=_pooler_verdict(stack, found.stack, trials),
         confirmed_runs=trials.confirmations,
+        lengthened=round(trials.lengthened, 1),
         breaks_at=_breaking_point(found.stack, trials),
         findings=[finding for finding in check(found.stack).findings if finding.severity is Severity.ERROR],
     )
@@ -128,12 +129,18 @@ def _no_room(stack: Stack, overfull: set[str]) -> list[Obstacle]:
 
 
 def _size(layout: Draft, trials: Trials) -> Draft | list[Obstacle]:
+    """A service with a few hundred requests misses any goal now and then, so longer runs have the last word."""
+    found = _search(layout, trials)
+    return _search(layout, trials) if isinstance(found, list) and trials.lengthen(layout.stack) else found
+
+
+def _search(layout: Draft, trials: Trials) -> Draft | list[Obstacle]:
     knobs = _knobs(layout, trials)
 
     def hopeless(seed: int | None) -> list[Obstacle]:
         ample = apply(layout, {knob: knob.ample for knob in knobs}, trials.goal)
         result = trials.run(unconstrained(ample.stack), seed)
-        return list(obstacles.with_ample_pools(result, trials.misses(result.services), trials.goal))
+        return list(obstacles.with_ample_pools(ample.stack, result, trials.misses(result.services), trials.goal))
 
     if found := hopeless(None):
         return found

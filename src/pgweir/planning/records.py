@@ -54,6 +54,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     """Whether a pooler is needed, and why."""
     confirmed_runs: int = 0
     """Runs on random numbers that the search never saw, in each of which the goal was met."""
+    lengthened: float = 1
+    """Those runs, and `after`, lasted this many times the given load, which has too few requests to judge."""
     breaks_at: Breaking | None = None
     findings: list[Finding] = []
     """Errors that remain, and that no size can mend."""

@@ -23,6 +23,8 @@ _SHORTEST_IN_REQUESTS: Final = 200
 _REQUESTS_PER_CANDIDATE: Final = 360_000
 _REQUESTS_PER_FLEET: Final = 3_600_000
 _REQUESTS_WORTH_A_WORKER: Final = 30_000
+_REQUESTS_FOR_A_P99: Final = 5000
+_LONGEST_S: Final = 86400
 _RISK: Final = 0.001
 """The chance, were runs to vary normally, that some service misses its goal on a run not yet seen."""
 _SEEDS_APART: Final = 1 << 20
@@ -34,6 +36,10 @@ def shortened(stack: Stack) -> Stack:
     affordable = min(_REQUESTS_PER_SERVICE / max(requests), _REQUESTS_PER_RUN / sum(requests))
     needed = max(_SHORTEST_IN_REQUESTS * service.work.request_time / service.load.steps[-1].end for service in loaded)
     return stack.scaled(time=min(1.0, max(affordable, needed)))
+
+
+def _length(stack: Stack) -> float:
+    return max(service.load.steps[-1].end for service in stack.services if service.load.steps)
 
 
 def _summaries(stack: Stack, seed: int) -> Summaries:
@@ -49,6 +55,7 @@ class Trials(ExitStack):
         super().__init__()
         self.goal = goal
         self.headroom = headroom
+        self.lengthened = 1.0
         requests = [max(1.0, expected_requests(service)) for service in shortened(stack).services]
         affordable = min(_REQUESTS_PER_CANDIDATE / max(requests), _REQUESTS_PER_FLEET / sum(requests))
         repeats = max(6, min(20, round(affordable)))
@@ -63,6 +70,17 @@ class Trials(ExitStack):
     def run(self, stack: Stack, seed: int | None = None, load: float | None = None) -> Result:
         self._on_run()
         return simulate(self._candidate(stack, load), seed=self._search_seeds[0] if seed is None else seed)
+
+    def lengthen(self, stack: Stack) -> bool:
+        """From now on, run for long enough that chance does not decide a p99. False if runs are that long already."""
+        loads = [service for service in stack.services if service.peak_rate]
+        wanted = max((_REQUESTS_FOR_A_P99 / expected_requests(service) for service in loads), default=1)
+        longer = shortened(stack.scaled(time=max(1, min(wanted, _LONGEST_S / _length(stack)))))
+        factor = _length(longer) / _length(stack)
+        if factor < 2 * self.lengthened:
+            return False
+        self.lengthened = factor
+        return True
 
     def misses(self, services: Summaries) -> set[str]:
         return {name for name, summary in services.items() if goal_misses(self.goal, {name: summary})}
@@ -85,7 +103,7 @@ class Trials(ExitStack):
         return {name: seed for seed, services in runs for name in self.misses(services)}
 
     def _candidate(self, stack: Stack, load: float | None = None) -> Stack:
-        return shortened(stack.scaled(load or 1 + self.headroom).with_(goal=self.goal))
+        return shortened(stack.scaled(load or 1 + self.headroom, self.lengthened).with_(goal=self.goal))
 
     def _runs(self, stack: Stack, seeds: list[int]) -> Iterator[Summaries]:
         run = partial(_summaries, self._candidate(stack))

@@ -85,6 +85,10 @@ def _marked(cell: str, good: bool) -> str:
 
 def _confidence(plan: Plan) -> str:
     confirmed = f"The goal held in {plan.confirmed_runs} further runs on fresh random numbers."
+    if plan.lengthened > 1:
+        confirmed += (
+            f" Each lasted {number(plan.lengthened)} times the given load, as a run that short can miss by chance."
+        )
     if not (breaks := plan.breaks_at):
         return wrap(f"{confirmed} No load that was tried breaks it.")
     at = f"{number(breaks.factor)} times this load ({number(breaks.requests_per_s)} requests/s)"

@@ -101,6 +101,8 @@ def assumptions(stack: Stack) -> list[str]:
         if not (size := service.per_process).known:
             taken = "a connection per request" if size.value >= UNLIMITED else size.value
             notes.append(f"{service.name}: {size.origin.note}; taken as {taken}")
+        if service.load.steps and service.in_use.value < size.value:
+            notes.append(f"{service.name}: a process uses all {size.value} connections, though it has fewer threads")
         if service.load.rollout_at or service.autoscaler.enabled:
             for name, time in (("startup_time", service.startup_time), ("shutdown_time", service.shutdown_time)):
                 if time.origin.basis is Basis.ASSUMED:

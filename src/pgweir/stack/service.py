@@ -67,6 +67,14 @@ class Service(Replicated, frozen=True):
         most = in_use + pool.min_size.value if pool.traits.min_counts_idle else max(in_use, pool.min_size.value)
         return Value(most, self.threads.origin) if most < pool.max_size.value else pool.max_size
 
+    @property
+    def in_use(self) -> Value[int]:
+        """The most connections that one process uses at once. A pool's minimum can hold more than its threads use."""
+        held, threads = self.per_process, self.threads
+        return (
+            threads if threads and threads.known and threads.value < held.value and not self.work.nested.value else held
+        )
+
     def opens_blocks(self, pool_mode: str) -> bool:
         """Whether its transactions are explicit. Behind statement pooling, a driver must be in autocommit."""
         if self.work.in_transaction.value or "transaction_block" in self.work.given:

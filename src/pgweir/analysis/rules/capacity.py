@@ -70,7 +70,7 @@ def _remedy(survey: Survey, station: Station) -> str:
     server = survey.routes[station.clients[0].name].server
     if server and server.cores and survey.cores_needed[server.name] >= server.cores.value:
         return "make the queries cheaper, or add cores: the server is saturated, so a larger pool adds nothing"
-    if not station.limit and station.clients[0].threads:
+    if station.setting == "threads":
         return f"run more replicas, or {number(station.enough)} threads in each process with a pool to match"
     advice = f"raise {station.setting} to {number(station.enough)}, at which {WAITING_GOAL}"
     if not server or not survey.budgets[server.name].limit_known:
