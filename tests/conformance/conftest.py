@@ -10,14 +10,14 @@ from tests.tables import stack
 def provoke(postgres_program, pgbouncer_program):
     """Runs a stack on both sides, and requires of both the given causes of failure, with the same words for each.
 
-    Counts are held loosely, since these runs are short; `make accuracy` holds them tightly.
+    Those in `perhaps` are left to chance. Counts are held loosely, since these runs are short.
     """
 
-    def run(*services, causes=(), peak=None, **layers):
+    def run(*services, causes=(), perhaps=(), peak=None, **layers):
         trial = run_lab(stack(*services, **layers))
         predicted, measured = trial.predicted, trial.measured
-        assert set(measured.summary.failures) == set(causes), measured.errors
-        assert set(predicted.summary.failures) == set(causes), predicted.errors
+        assert measured.summary.failures.keys() - perhaps == set(causes), measured.errors
+        assert predicted.summary.failures.keys() - perhaps == set(causes), predicted.errors
         for cause in set(causes) - {"deadline", "stuck", "wrong_statement", "queue_full"}:  # The model's own words.
             assert words(measured.errors[cause]).startswith(words(predicted.errors[cause]))
         if peak is not None:

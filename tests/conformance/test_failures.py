@@ -117,7 +117,7 @@ def test_a_query_outlives_its_deadline_unless_the_server_is_told(provoke, reacti
 
 def test_each_retry_is_more_work_for_the_server(provoke):
     work = {"deadline": "100ms", "on_deadline": "continue", "retries": 2}
-    trial = provoke(callers(1, "600ms", duration="0.1s", work=work), causes=["deadline"], peak=3)
+    trial = provoke(callers([("0.1s", 1), ("0.6s", 0)], "600ms", work=work), causes=["deadline"], peak=3)
     assert [(side.requests, side.retries) for side in summaries(trial)] == [(1, 2)] * 2
 
 

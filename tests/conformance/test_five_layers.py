@@ -149,4 +149,4 @@ def test_a_queued_client_gets_a_notice_and_then_a_fatal_and_postgres_sees_nothin
     timers = {"query_wait_notify": "1s", "query_wait_timeout": "2.5s"}
     model = simulate(stack(callers(2, "4s", duration="0.1s"), pgbouncer=settings | timers))
     assert model.errors == {"query_wait_timeout": f"{error.severity}: {error.message_primary}"}
-    assert (model.events["notices"], model.summary.peak_server_connections) == (1, 1)
+    assert (model.events["queued_notices"], model.summary.peak_server_connections) == (1, 1)

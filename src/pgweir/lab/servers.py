@@ -84,7 +84,7 @@ class Daemon:
     def dsn(self, user: str = "app", dbname: str = "app", **options: Any) -> str:
         """A libpq connection string, password included."""
         # Each is spelled out, so that no PG* variable can lead elsewhere or change what is sent.
-        address = {"host": self.host, "hostaddr": self.host, "port": self.port, "sslmode": "prefer", "options": ""}
+        address = {"host": self.host, "hostaddr": self.host, "port": str(self.port), "sslmode": "prefer", "options": ""}
         options = address | {"user": user, "dbname": dbname, "password": password_of(user)} | options
         return make_conninfo(**options)
 

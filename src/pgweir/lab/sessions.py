@@ -9,7 +9,7 @@ import os
 import socket
 from collections import Counter
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, Final, Protocol
 
 import psycopg
 from psycopg import pq
@@ -17,6 +17,8 @@ from psycopg import pq
 from pgweir.core.statements import StatementCache
 from pgweir.lab.causes import failure_of
 from pgweir.stack.pool_kinds import PoolKind
+
+_LOOK_AGAIN_S: Final = 1
 
 
 class Psycopg(psycopg.AsyncConnection[Any]):
@@ -154,14 +156,20 @@ class LibpqSession(PsycopgSession):
                     answered.set_result(None)
                     return
 
+        async def wait() -> None:
+            """uvloop drops the reader of a socket that was reset, without calling it; so look at once, and again."""
+            while not answered.done():
+                read()
+                await asyncio.wait([answered], timeout=_LOOK_AGAIN_S)
+
         libpq.pipeline_sync()
         loop.add_reader(descriptor, read)
         try:
-            await asyncio.shield(answered)
+            await wait()
         except asyncio.CancelledError:
             with suppress(psycopg.Error):
                 await self.connection.cancel_safe()
-            await asyncio.shield(answered)
+            await wait()
             raise
         finally:
             with suppress(psycopg.OperationalError):

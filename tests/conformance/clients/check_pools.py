@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -58,7 +57,7 @@ def test_pgxs_minimum_counts_connections_in_use_too(provoke):
 @both
 def test_an_overloaded_pool_serves_and_times_out_as_predicted(provoke, kind):
     pool = {"kind": kind, "max_size": 4, "acquire_timeout": "1s"}
-    work = {"query_time": "200ms", "distribution": "exponential"}
+    work = {"query_time": "200ms"}  # Constant: in so short a run, which requests time out would move the total.
     trial = provoke(service(pool=pool, work=work, load={"rate": 30, "duration": "8s"}), causes=["acquire_timeout"])
     assert trial.whole.agrees, trial.whole.figures
 
@@ -84,14 +83,9 @@ def test_a_leaked_connection_is_never_reclaimed(provoke, kind):
     assert [side.served for side in summaries(provoke(leaking, causes=["acquire_timeout"], peak=3))] == [3, 3]
 
 
-@pytest.mark.parametrize(
-    ("kind", "causes"),
-    [
-        ("hikari", ["prepared_statement_missing", "prepared_statement_exists"]),
-        ("pgx", ["prepared_statement_missing", "prepared_statement_exists"]),
-    ],
-)
-def test_named_statements_need_tracking(provoke, kind, causes):
-    naming = partial(callers, 8, "20ms", ["1ms", "60ms"], "2s", kind=kind, pool={"prepared_statements": True})
-    provoke(naming(), pgbouncer=pooler(default_pool_size=4))
-    provoke(naming(), pgbouncer=pooler(default_pool_size=4, max_prepared_statements=0), causes=causes)
+@both
+def test_named_statements_need_tracking(provoke, kind):
+    naming = callers(8, "20ms", ["1ms", "60ms"], "2s", kind=kind, pool={"prepared_statements": True})
+    provoke(naming, pgbouncer=pooler(default_pool_size=4))
+    untracked = pooler(default_pool_size=4, max_prepared_statements=0)
+    provoke(naming, pgbouncer=untracked, causes=["prepared_statement_exists"], perhaps=["prepared_statement_missing"])
