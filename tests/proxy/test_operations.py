@@ -117,6 +117,15 @@ def test_servers_are_replaced_at_their_lifetime_and_closed_when_idle(make_proxy)
         until(lambda: "closing because: server idle timeout" in proxy.log)
 
 
+@pytest.mark.parametrize(("check", "backends"), [("SELECT 1", 1), ("SELECT 1 / 0", 2)])
+def test_a_server_that_fails_its_check_is_replaced_unnoticed(make_proxy, check, backends):
+    proxy = make_proxy({"server_check_query": check, "server_check_delay": 0.1, "default_pool_size": 1})
+    with Raw(proxy) as client:
+        first = client.value("SELECT pg_backend_pid()")
+        until(lambda: proxy.pool()["sv_used"])
+        assert len({first, client.value("SELECT pg_backend_pid()")}) == backends
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM], ids=lambda how: how.name)
 def test_a_shutdown_lets_a_transaction_end(make_proxy, how):
     proxy = make_proxy()

@@ -38,7 +38,7 @@ def run(path: Path, *, quiet: bool = False, user: str = "") -> None:
         proxy.log_warnings()
         log.info(f"kernel file descriptor limit: {files}; max_client_conn: {config.pooler.max_client_conn.value}")
         compiled = not str(sys.modules[type(proxy.relay).__module__].__file__).endswith(".py")
-        log.info(f"process up: {version()}, {'compiled' if compiled else 'uncompiled, and so several times slower'}")
+        log.info(f"process up: {version()}, {'compiled' if compiled else 'uncompiled, and so slower'}")
         gc.freeze()  # What has been loaded so far is never garbage, and collections stall every client.
         asyncio.run(proxy.serve(), loop_factory=lambda: loop)
 
