@@ -112,8 +112,10 @@ def _verdict(
     for pool in sorted(scene.pools, key=lambda pool: -pool.flow.busy):
         clients = pool.gauges[-1].clients
         if pool.flow.queued >= 0.5:
-            wait = duration(pool.flow.oldest)
-            return "pooler", f"The pool {pool.label} is often full, but no client waits for more than {wait}."
+            return "pooler", (
+                f"The queue is at the pooler, and moves quickly: {pool.label} is full, with"
+                f" {number(pool.flow.waiting)} waiting on average and none for more than {duration(pool.flow.oldest)}."
+            )
         if clients and pool.flow.busy >= 0.9 * clients and pool.flow.served and not pool.session:
             return "application", (
                 f"Nothing queues at the pooler, but all {number(clients)} clients of {pool.label} are busy: if callers"
