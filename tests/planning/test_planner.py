@@ -125,3 +125,15 @@ def test_chance_in_a_run_of_few_requests_does_not_make_a_goal_hopeless():
     planned = plan(stack(service(work={"distribution": "exponential"}, load={"rate": 2}), goal={"p99": "60ms"}))
     assert planned.feasible
     assert planned.lengthened > 1
+
+
+def test_a_pool_that_open_and_closed_loads_share_is_sized_for_at_least_the_open_one():
+    users = service("users", load={"users": 30, "think_time": "100ms"})
+    planned = plan(stack(service(load={"rate": 200}), users, pgbouncer=pooler(), goal={"p99": "5s"}))
+    assert after(planned)["pgbouncer", "default_pool_size"] > 200 * 0.010
+    assert not pgweir.check(planned.stack).failed
+
+
+def test_a_ceiling_on_a_service_with_no_pool_is_sized_like_a_pool():
+    planned = plan(stack(service(pool={"kind": "none", "max_size": 1}), goal=GOAL))
+    assert after(planned)["app", "pool.max_size"] > 1

@@ -60,6 +60,13 @@ class Station(Struct, frozen=True, kw_only=True, dict=True):
         """Whether its callers wait for their answers, so that overload slows them down and builds no backlog."""
         return all(client.service.load.closed for client in self.clients)
 
+    @property
+    def runs_away(self) -> bool:
+        """Whether the callers who do not slow down are by themselves more than it can carry."""
+        if self.queue.stable or not any(client.service.load.closed for client in self.clients):
+            return not self.queue.stable
+        return open_load(self.clients) >= self.queue.servers * self.copies
+
     @cached_property
     def wait_p99(self) -> float:
         return self.queue.wait_quantile(0.99)
@@ -206,6 +213,12 @@ def peak_load(clients: Iterable[Client], time: Callable[[Client], float]) -> flo
     """Little's law at that moment, where each request takes `time`; None if there is no load."""
     rates = peak_rates(clients, time)
     return sum(little(rate, time(client)) for client, rate in rates) if rates else None
+
+
+def open_load(clients: Iterable[Client]) -> float:
+    """The servers that are kept busy by callers who do not wait for their answers, and so do not slow down."""
+    arriving = (client for client in clients if not client.service.load.closed)
+    return peak_load(arriving, lambda client: client.service.work.server_time) or 0.0
 
 
 def longest_wait(pool: Pool) -> float:

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pgweir.analysis.clients import Client
-from pgweir.analysis.demand import hardest_stage, peak_rates, variability
+from pgweir.analysis.demand import hardest_stage, open_load, peak_load, peak_rates, variability
 from pgweir.analysis.queueing import Queue, size_for
 from pgweir.analysis.words import duration, number, plural
 from pgweir.planning.draft import Address, holder
-from pgweir.stack import Goal, Pooler, PoolRules, Service, Stack
+from pgweir.stack import UNLIMITED, Goal, Pooler, PoolRules, Service, Stack
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,8 @@ class Knob:
 
 def sizable(service: Service) -> bool:
     """Without a pool, a process has as many connections as requests."""
-    return bool(service.load.steps) and service.pool.kind.value not in ("none", "django")
+    pool = service.pool
+    return bool(service.load.steps) and (pool.kind.value not in ("none", "django") or pool.max_size.value < UNLIMITED)
 
 
 def application_knobs(stack: Stack, goal: Goal) -> Iterator[Knob]:
@@ -101,7 +102,9 @@ def _knob(
     kept: int = 0,
 ) -> Knob:
     # Users who wait for their answers slow down, so they have no size below which the queue runs away.
-    least = 1 if any(service.load.closed for service in services) else math.floor(round(queue.load, 9)) + 1
+    clients = [Client.of(service) for service in services]
+    whole = peak_load(clients, lambda client: client.service.work.server_time)
+    least = math.floor(round(queue.load * (open_load(clients) / whole if whole else 0), 9)) + 1
     work = max(service.work.request_time for service in services)
     wait = max(goal.p99.value - work, 0) / 2 if goal.p99 else work
     ample = size_for(queue.rate, 2 * queue.hold, 0, share=0.999) + 1

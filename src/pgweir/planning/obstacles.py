@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pgweir.analysis import Budget
 from pgweir.analysis.clients import Client
-from pgweir.analysis.demand import peak_load
+from pgweir.analysis.demand import application_station, open_load, peak_load
 from pgweir.analysis.survey import Survey
 from pgweir.analysis.words import duration, listed, number, percent, plural
 from pgweir.planning.records import Obstacle
@@ -36,9 +36,13 @@ def in_the_code(stack: Stack) -> Iterator[Obstacle]:
 def in_the_load(stack: Stack) -> Iterator[Obstacle]:
     """Users who wait for their answers slow down, so only an open load can ask for more than there is."""
     survey = Survey(stack)
+    for client in survey.clients.values():
+        station = application_station(client, client.copies.count.scaled if client.service.autoscaler.enabled else 1)
+        if station and station.setting == "threads" and station.runs_away:
+            yield _too_few_threads(client.name, station.size.value)
     for server in stack.servers:
         clients = [client for client in survey.reaching(server) if not client.service.load.closed]
-        if (busy := peak_load(clients, lambda client: client.service.work.server_time) or 0) > MOST_SLOTS:
+        if (busy := open_load(clients)) > MOST_SLOTS:
             yield Obstacle(
                 f"The load keeps {busy:,.0f} connections of {server.name} busy, and no PostgreSQL admits more than"
                 f" {MOST_SLOTS:,}.",
@@ -53,16 +57,19 @@ def in_the_load(stack: Stack) -> Iterator[Obstacle]:
             )
 
 
+def _too_few_threads(name: str, threads: int) -> Obstacle:
+    return Obstacle(
+        f"Requests queue for the {plural(threads, 'thread')} in each process of {name}, however large its pool is.",
+        "Run more threads or replicas, or hold connections for less time.",
+    )
+
+
 def with_ample_pools(stack: Stack, result: Result, names: set[str], goal: Goal) -> Iterator[Obstacle]:
     """`result` is of a run in which next to nobody waited for a connection."""
     for service in (service for service in stack.services if service.name in names):
         name, summary = service.name, result.services[service.name]
         if (threads := Client.of(service).threads) and result.binds == name:
-            yield Obstacle(
-                f"Requests queue for the {plural(threads.value, 'thread')} in each process of {name}, however large its"
-                " pool is.",
-                "Run more threads or replicas, or hold connections for less time.",
-            )
+            yield _too_few_threads(name, threads.value)
         elif goal.p99 and summary.p99_ms and summary.p99_ms > goal.p99.value * 1000:
             floor = duration(summary.p99_ms / 1000)
             yield Obstacle(

@@ -51,7 +51,7 @@ def _size_application(draft: Draft, service: Service, size: int, reason: str) ->
         draft.set(service, ("pool", "min_size"), size, "cannot be above max_size")
     elif pool.kind.value == "psycopg" and "min_size" not in pool.given and size > pool.min_size.value:
         draft.set(service, ("pool", "min_size"), pool.min_size.value)
-    if pool.max_idle.value < UNLIMITED:
+    if 0 < pool.max_idle.value < UNLIMITED:
         draft.set(service, ("pool", "max_idle"), size, "keeps every connection, so that none is opened per request")
 
 

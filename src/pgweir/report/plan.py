@@ -50,12 +50,16 @@ def _indented(code: str) -> str:
     return "\n".join(f"    {printable(line)}" for line in code.splitlines())
 
 
+def _written(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else printable(str(value))
+
+
 def _change(change: Change) -> str:
-    after = click.style(printable(str(change.after)), bold=True)
+    after = click.style(_written(change.after), bold=True)
     if change.before == change.after:
         after += " (as it is)"
     elif change.before is not None:
-        after = f"{printable(str(change.before))} -> {after}"
+        after = f"{_written(change.before)} -> {after}"
     reason = click.style(wrap(change.reason, "    "), dim=True)
     return f"{printable(change.subject)}: {printable(change.setting)} {after}\n{reason}"
 

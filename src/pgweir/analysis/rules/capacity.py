@@ -29,7 +29,7 @@ def pool_below_demand(survey: Survey) -> Iterator[Finding]:
             continue
         relief = _relief(station)
         has = at_least(station.size.known) + number(station.size.value * station.copies)
-        outcome = "callers slow down" if station.closed else "the queue grows until callers time out"
+        outcome = "the queue grows until callers time out" if station.runs_away else "callers slow down"
         yield flag(
             station.node,
             f"the load needs {plural(station.demand, 'connection')} from {station.label}, which has {has}:"
@@ -37,7 +37,7 @@ def pool_below_demand(survey: Survey) -> Iterator[Finding]:
             station.origin,
             workings=(("demand", station.workings), ("limit", station.size_workings)),
             help=_remedy(survey, station),
-            sure=station.size.known and not (relief or station.closed),
+            sure=station.size.known and station.runs_away and not relief,
         )
 
 
