@@ -26,7 +26,7 @@ lint: .venv/.pgweir .venv/.tools
 	PYTHONPATH=src $(BIN)/lint-imports
 
 bench: .venv/.pgweir .venv/.tools
-	$(WITH_SERVERS) $(BIN)/python -m benchmarks
+	$(WITH_SERVERS):"$$(scripts/reference-stack odyssey)" $(BIN)/python -m benchmarks
 
 accuracy: .venv/.pgweir .venv/.tools
 	$(WITH_SERVERS) $(BIN)/python -m benchmarks.accuracy

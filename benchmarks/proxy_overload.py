@@ -65,7 +65,7 @@ def measure() -> list[Row]:
         unshed = figures | {OURS: uvloop.run(Callers(plain).goodput())}
     return [
         *compare("goodput at twice capacity, with queue_target", "/s", figures, higher_is_better=True, times=2),
-        *compare("goodput at twice capacity, at its defaults", "/s", unshed, higher_is_better=True),
+        *compare("goodput at twice capacity, at its defaults", "/s", unshed, higher_is_better=True, times=2),
     ]
 
 

@@ -1,4 +1,4 @@
-"""The peer: the two pools of `simulate.py`'s scenario in SimPy, with a timeout on each wait. Takes the seconds to run."""
+"""The peer: the two pools of `simulate.py`'s scenario in SimPy, with a timeout on each wait. Argument: seconds."""
 
 import random
 import statistics

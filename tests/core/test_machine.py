@@ -144,7 +144,7 @@ class Pools(RuleBasedStateMachine):
     @rule(which=index)
     def cancel(self, which):
         waiter = list(self.waiters)[which % len(self.waiters)]
-        assert self.waiters.pop(waiter).cancel(waiter)
+        assert self.waiters.pop(waiter).give_up(waiter, self.now)
         self.drain()
 
     @precondition(lambda self: self.held)

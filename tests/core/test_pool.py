@@ -67,6 +67,21 @@ def test_a_waiter_that_has_timed_out_is_never_granted_a_connection(bench):
     assert (bench.effects(Grant), pool.idle.size) == ([], 1)
 
 
+@pytest.mark.parametrize(("quitters", "later", "newest_first"), [(7, 0, False), (8, 0, True), (8, SECOND // 2, False)])
+def test_while_waiters_give_up_the_newest_is_served_but_not_before_one_that_outlasts_them(
+    bench, quitters, later, newest_first
+):
+    pool = bench.pool(max_size=1)
+    conn = bench.hold(pool)
+    *impatient, oldest = (bench.ask(pool) for _ in range(quitters + 1))
+    bench.wait(pool, SECOND)
+    assert all(pool.give_up(waiter, bench.now) for waiter in impatient)
+    bench.wait(pool, later)
+    newest = bench.ask(pool)
+    pool.release(conn, bench.now)
+    assert [grant.waiter for grant in bench.effects(Grant)] == [newest if newest_first else oldest]
+
+
 def test_a_cancel_after_the_grant_is_too_late(bench):
     pool = bench.pool(max_size=1)
     conn, waiter = bench.hold(pool), bench.ask(pool)

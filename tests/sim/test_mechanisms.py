@@ -326,3 +326,13 @@ def test_shedding_keeps_waits_near_the_target_and_the_servers_busy():
     assert list(summary.failures) == ["shed"]
     assert summary.p90_ms <= 200 + 100 + 3
     assert summary.throughput_per_s == pytest.approx(50, rel=0.02)
+
+
+def test_with_callers_that_give_up_pgweir_keeps_its_goodput_where_pgbouncer_collapses():
+    def goodput(kind):
+        work = SLOW | {"deadline": "1s", "on_deadline": "disconnect"}
+        app = service(pool={"kind": "none", "max_size": "unlimited"}, work=work)
+        return run(app, pgbouncer=pooler(kind=kind, default_pool_size=5)).summary.throughput_per_s
+
+    assert goodput("pgweir") == pytest.approx(5 / 0.1, rel=0.1)
+    assert goodput("pgbouncer") < 10

@@ -63,6 +63,7 @@ class Waiter(Link):
         self.patient = False
         """Set by the driver: this one is not failed fast, but shares the fate of the next attempt to connect."""
         self.since_us: i64 = 0
+        self.called_us: i64 = 0
         self.queued = False
         self.opening: Conn | None = None
         self.noticed = False

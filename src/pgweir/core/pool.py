@@ -119,6 +119,11 @@ class Pool:
             return False
         return True
 
+    def give_up(self, waiter: Waiter, now_us: i64) -> bool:
+        """`cancel` for a caller that leaves unanswered, even after its grant. While many do, the newest go first."""
+        self.queue.note_quitter(waiter, now_us)
+        return self.cancel(waiter)
+
     def release(self, conn: Conn, now_us: i64) -> None:
         """A granted connection comes back, ready for anyone."""
         _expect(conn, State.BUSY)
@@ -275,7 +280,7 @@ class Pool:
             if now_us - conn.idle_since_us > policy.check_after_us:
                 self._clean(conn, False)
             else:
-                self._outbox.put(Grant(self.queue.call(), conn))
+                self._outbox.put(Grant(self.queue.call(now_us), conn))
         if self.size < policy.max_size + policy.reserve_size:
             self._grow(now_us)
         self._plan_wake(now_us)
@@ -335,7 +340,7 @@ class Pool:
     def _place(self, conn: Conn, now_us: i64) -> None:
         """Pass a clean connection, still booked as busy, to a waiter; or park it."""
         if self.waiting > 0:
-            self._outbox.put(Grant(self.queue.call(), conn))
+            self._outbox.put(Grant(self.queue.call(now_us), conn))
         elif self.idle.size >= self.policy.max_idle and self.live > self.policy.min_size:
             self._close(conn, Reason.SURPLUS, None)
         else:
@@ -395,7 +400,7 @@ class Pool:
                 self._open(None, now_us)
         else:
             while self.hungry and self._has_room(policy.max_size, True, now_us):
-                self._open(self.queue.call(), now_us)
+                self._open(self.queue.call(now_us), now_us)
         while self._is_short() and self.opening < policy.fillers:
             start_us = max(self._open_at_us, self._fill_at_us)
             if now_us < start_us:

@@ -192,11 +192,13 @@ class _Login:
         if target is None:
             self.client.close("bad cancel key", False)
             return
-        server = target.server
+        server, route = target.server, target.route
+        unanswered = target.waiting or (server is not None and server.replies.owed)
+        withdrawn = route and unanswered and route.pool.give_up(target.waiter, self.proxy.relay.now_us)
         if target.waiting:
             if server is not None:
                 server.abandon()
-            if server is not None or (target.route and target.route.pool.cancel(target.waiter)):
+            if server is not None or withdrawn:
                 target.refuse("canceling statement due to user request", "57014")
         elif server is not None and server.replies.owed:
             await asyncio.shield(backend.cancel(self.proxy, server))

@@ -123,10 +123,10 @@ class Client(Channel):
             self.send(error(reason, "FATAL", code))
         self.hang_up()
         self.inbox = self._out = None
+        if route is not None and (self.waiting or (server is not None and server.replies.owed)):
+            route.pool.give_up(self.waiter, self.hub.now_us)
         if server is not None:
             server.abandon()
-        elif route is not None:
-            route.pool.cancel(self.waiter)
 
     def refuse(self, text: str, code: str) -> None:
         """Fail the request that was waiting, as a server would, and keep the connection."""

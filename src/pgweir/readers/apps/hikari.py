@@ -9,6 +9,7 @@ from msgspec import structs
 from pgweir.readers.apps.model import seconds
 from pgweir.readers.syntax.text import Text, ignored
 from pgweir.stack import KINDS, NEVER, AppPool, Finding, Origin, Value, duration_text, rejected
+from pgweir.stack.app_pool import HIKARI_SHORTEST_TIMEOUT
 
 SPELLINGS = KINDS["hikari"].spellings
 _UNITS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000}
@@ -29,7 +30,7 @@ def pool(get: Callable[[str], Text | None], origin: Origin, findings: list[Findi
     if (size := given.get("max_size")) and not size.value:
         findings.append(rejected("HikariCP does not start: maximum-pool-size cannot be less than 1", size.origin))
         given["max_size"] = Value(1, size.origin)
-    if (wait := given.get("acquire_timeout")) and wait.value < 0.25:
+    if (wait := given.get("acquire_timeout")) and wait.value < HIKARI_SHORTEST_TIMEOUT:
         message = "HikariCP does not start: connection-timeout cannot be less than 250 ms"
         findings.append(rejected(message, wait.origin, "the unit is milliseconds"))
     return _corrected(AppPool.of("", origin, kind=Value("hikari", origin), **given), findings)

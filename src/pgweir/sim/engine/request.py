@@ -409,16 +409,18 @@ class Request(Caller):
         self._answer(_DEADLINE)
         if reaction == "continue":
             return
+        servers = session.servers if session is not None and self._phase is not Phase.FINISHING else None
+        if servers is not None and servers.fleet.own:
+            servers.pool.give_up(self.waiter, self._world.now_us)
         if self._phase is Phase.ACQUIRING:
             process.pool.cancel(self.waiter)
-        elif self._phase is Phase.QUEUED and session is not None and session.servers is not None:
-            if not session.servers.fleet.own:
+        elif self._phase is Phase.QUEUED and servers is not None:
+            if not servers.fleet.own:
                 # PgBouncer keeps the waiter: a cancel does nothing to it, and a hang-up is not noticed.
                 self._left = min(self._left, 1)
                 if reaction == "disconnect":
                     self._drop(True)
                 return
-            session.servers.pool.cancel(self.waiter)
         elif reaction == "cancel":
             self._abort_query()
         self._fail(_DEADLINE, reaction == "disconnect" and self._phase is not Phase.FINISHING)
