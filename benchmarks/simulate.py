@@ -51,7 +51,15 @@ def measure() -> list[Row]:
         Row("simulate, an hour", ours, "requests/s", "SimPy", simpy, True, "50x", ours >= 50 * simpy),
         Row("simulate, a minute", minute, "requests/s", "SimPy", simpy, True),
         Row("simulate 6,000 s, memory", long, "MB", "600 s", short, target="flat", met=long < 1.05 * short),
-        Row("simulate 10,000 replicas", many, "ns/request", "10 replicas", few, target="barely grows"),
+        Row(
+            "simulate 10,000 replicas",
+            many,
+            "ns/request",
+            "10 replicas",
+            few,
+            target="barely grows",
+            met=many < 1.5 * few,
+        ),
     ]
 
 

@@ -20,6 +20,7 @@ _REQUESTS_PER_SERVICE: Final = 100_000
 _REQUESTS_PER_RUN: Final = 300_000
 _SHORTEST_IN_REQUESTS: Final = 200
 """A shortened run still lasts this many times a request, so that its queues can form."""
+_SHORTEST_IN_FILLS: Final = 500
 _REQUESTS_PER_CANDIDATE: Final = 360_000
 _REQUESTS_PER_FLEET: Final = 3_600_000
 _REQUESTS_WORTH_A_WORKER: Final = 30_000
@@ -35,7 +36,10 @@ def shortened(stack: Stack) -> Stack:
     requests = [max(1.0, expected_requests(service)) for service in loaded]
     affordable = min(_REQUESTS_PER_SERVICE / max(requests), _REQUESTS_PER_RUN / sum(requests))
     needed = max(_SHORTEST_IN_REQUESTS * service.work.request_time / service.load.steps[-1].end for service in loaded)
-    return stack.scaled(time=min(1.0, max(affordable, needed)))
+    # Pools that start empty fill one login at a time, and in too short a run the backlog from that is the p99.
+    login = max(server.connect_time.value for server in stack.servers)
+    filling = max(one.peak_rate * one.work.server_time * login / one.load.steps[-1].end for one in loaded)
+    return stack.scaled(time=min(1.0, max(affordable, needed, min(_SHORTEST_IN_FILLS * filling, 3 * affordable))))
 
 
 def _length(stack: Stack) -> float:
