@@ -192,9 +192,7 @@ class _Login:
         if target is None:
             self.client.close("bad cancel key", False)
             return
-        server, route = target.server, target.route
-        unanswered = target.waiting or (server is not None and server.replies.owed)
-        withdrawn = route and unanswered and route.pool.give_up(target.waiter, self.proxy.relay.now_us)
+        server, withdrawn = target.server, target.give_up()
         if target.waiting:
             if server is not None:
                 server.abandon()

@@ -117,16 +117,21 @@ class Client(Channel):
     def close(self, reason: str, tell: bool = True, code: str = PROTOCOL_VIOLATION) -> None:
         if self.closed:
             return
-        server, route = self.server, self.route
+        server = self.server
         self.hub.proxy.client_closed(self, reason, tell)  # First, so that whoever has seen the error finds it logged.
         if tell and (server is None or server.remaining == 0):
             self.send(error(reason, "FATAL", code))
         self.hang_up()
         self.inbox = self._out = None
-        if route is not None and (self.waiting or (server is not None and server.replies.owed)):
-            route.pool.give_up(self.waiter, self.hub.now_us)
+        self.give_up()
         if server is not None:
             server.abandon()
+
+    def give_up(self) -> bool:
+        """Tell the pool if a request is left unanswered. True if that has taken it out of the queue."""
+        server, route = self.server, self.route
+        unanswered = self.waiting or (server is not None and bool(server.replies.owed))
+        return route is not None and unanswered and route.pool.give_up(self.waiter, self.hub.now_us)
 
     def refuse(self, text: str, code: str) -> None:
         """Fail the request that was waiting, as a server would, and keep the connection."""

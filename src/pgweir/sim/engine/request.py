@@ -414,13 +414,12 @@ class Request(Caller):
             servers.pool.give_up(self.waiter, self._world.now_us)
         if self._phase is Phase.ACQUIRING:
             process.pool.cancel(self.waiter)
-        elif self._phase is Phase.QUEUED and servers is not None:
-            if not servers.fleet.own:
-                # PgBouncer keeps the waiter: a cancel does nothing to it, and a hang-up is not noticed.
-                self._left = min(self._left, 1)
-                if reaction == "disconnect":
-                    self._drop(True)
-                return
+        elif self._phase is Phase.QUEUED and servers is not None and not servers.fleet.own:
+            # PgBouncer keeps the waiter: a cancel does nothing to it, and a hang-up is not noticed.
+            self._left = min(self._left, 1)
+            if reaction == "disconnect":
+                self._drop(True)
+            return
         elif reaction == "cancel":
             self._abort_query()
         self._fail(_DEADLINE, reaction == "disconnect" and self._phase is not Phase.FINISHING)
